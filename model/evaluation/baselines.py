@@ -1,0 +1,50 @@
+"""What can be had without training: sparse TF-IDF vectors of the same encoded values."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from feat2vec.model.bags import Bags
+from feat2vec.model.table_model import Encoding
+
+Matrix = Any
+
+
+def matrix(bags: Bags, columns: int) -> Matrix:
+    return sparse.csr_array(
+        (bags.weights, bags.rows, bags.offsets), (len(bags), columns), copy=True
+    )
+
+
+def unit_rows(rows: Matrix) -> Matrix:
+    lengths = np.sqrt(rows.multiply(rows).sum(axis=1))
+    return sparse.diags_array(1 / np.maximum(lengths, 1e-12)) @ rows
+
+
+def tf_idf(bags: Bags, seen: Bags, columns: int, is_weighted: bool = False) -> Matrix:
+    """Unit rows, with frequencies from `seen` alone. Text comes weighted by them already."""
+    rows = matrix(bags, columns)
+    if not is_weighted:
+        counts = np.bincount(seen.rows, minlength=columns)
+        rows.data *= np.log1p(len(seen) / np.maximum(counts, 1)).astype(np.float32)[rows.indices]
+    return unit_rows(rows)
+
+
+def by_field(
+    encoding: Encoding, bags: Mapping[str, Bags], seen: Mapping[str, Bags]
+) -> dict[str, Matrix]:
+    return {
+        name: tf_idf(
+            bags[name],
+            seen[name],
+            encoding.encoders[name].size,
+            is_weighted=field.type == "text" and field.extractor == "bag",
+        )
+        for name, field in encoding.table.embedded.items()
+    }
+
+
+def joined(fields: Iterable[Matrix]) -> Matrix:
+    return unit_rows(sparse.hstack(list(fields), format="csr"))

@@ -1,0 +1,123 @@
+"""A catalogue's test: each field of a held-out record is found from the rest."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from feat2vec.model.bags import Bags, Ints
+from feat2vec.model.evaluation import baselines
+from feat2vec.model.evaluation.metrics import (
+    MODEL,
+    POPULARITY,
+    TF_IDF,
+    Task,
+    chunks,
+    rank_figures,
+    ranks,
+    task,
+)
+from feat2vec.model.pooling import unit
+from feat2vec.model.training.data import Encoded
+from feat2vec.model.training.network import Tower, total
+
+MOST_CANDIDATES = 25_000
+NEIGHBOURS = 30
+
+
+class Question(NamedTuple):
+    records: Ints
+    candidates: Bags
+    truth: Bags
+    """For each of the records, its candidates."""
+
+
+class FieldSuite:
+    def __init__(self, name: str, tower: Tower, seen: Encoded, unseen: Encoded) -> None:
+        self._name, self._tower, self._seen = name, tower, seen
+        self._bags = {field: unseen.bags[field] for field in seen.table.embedded}
+        self._questions = {field: self._question(field) for field in self._bags}
+
+    def _question(self, field: str) -> Question:
+        bags = self._bags[field]
+        others = sum(each.lengths for name, each in self._bags.items() if name != field)
+        records = np.flatnonzero((bags.lengths > 0) & (others > 0))
+        bags = bags.take(records)
+        if self._seen.table.fields[field].type not in ("category", "categories", "boolean"):
+            _, first, truth = np.unique(bags.signatures, True, True)
+            return Question(records, bags.take(first), Bags.singles(truth))
+        size = self._tower.encoding.encoders[field].size
+        sampled = np.random.default_rng(0).permutation(size)[:MOST_CANDIDATES]
+        entities = np.union1d(sampled, bags.rows)
+        rows = entities.searchsorted(bags.rows).astype(np.int32)
+        return Question(records, Bags.singles(entities), Bags(rows, bags.weights, bags.offsets))
+
+    @torch.no_grad()
+    def _model_ranks(self) -> dict[str, np.ndarray[Any, Any]]:
+        parts = self._tower.parts(self._bags)
+        everything, found = total(parts.values()), {}
+        for field, question in self._questions.items():
+            queries = unit(everything - parts[field])[question.records]
+            keys = unit(self._tower.extractors[field].vectors(question.candidates))
+            found[field] = self._ranks(question, lambda rows, q=queries, k=keys: q[rows] @ k.T)
+        return found
+
+    @staticmethod
+    def _ranks(question: Question, score: Callable[..., torch.Tensor]) -> np.ndarray[Any, Any]:
+        each = chunks(len(question.records), len(question.candidates))
+        return np.concatenate(
+            [[], *(ranks(score(rows).cpu(), question.truth.take(rows)) for rows in each)]
+        )
+
+    def scores(self) -> list[float]:
+        """Mean reciprocal ranks."""
+        return [float(np.mean(1 / found)) for found in self._model_ranks().values() if len(found)]
+
+    def report(self) -> list[Task]:
+        tasks, neighbours = [], self._tf_idf_neighbours()
+        for field, found in self._model_ranks().items():
+            question, size = self._questions[field], self._tower.encoding.encoders[field].size
+            count = len(question.candidates)
+            name, about = f"{self._name}.{field}", f"from the other fields, among {count:,} values"
+            if count < 2 or not len(found):
+                # Scored only if nothing is left of it, so that promotion sees a column go blank.
+                tasks += [task(name, about, {}, found[:0])] * (size < 2)
+                continue
+            values = baselines.matrix(self._seen.bags[field], size)
+            keys = baselines.unit_rows(baselines.matrix(question.candidates, size)).T
+            popularity = torch.from_numpy(np.asarray(values.sum(axis=0) @ keys, np.float32))
+            voted = neighbours[field][question.records] @ values @ keys
+            prior = 1e-3 * popularity / popularity.abs().max().clamp_min(1e-9)
+            methods = {
+                MODEL: found,
+                POPULARITY: self._ranks(
+                    question, lambda rows, p=popularity: p.repeat(len(rows), 1)
+                ),
+                TF_IDF: self._ranks(
+                    question, lambda rows, v=voted, p=prior: torch.from_numpy(v[rows].toarray()) + p
+                ),
+            }
+            figures = {method: rank_figures(each, count) for method, each in methods.items()}
+            tasks.append(task(name, about, figures, skill=1 - 2 * figures[MODEL]["mpr"]))
+        return tasks
+
+    def _tf_idf_neighbours(self) -> dict[str, baselines.Matrix]:
+        """For each field, the seen records most like each held-out one in the other fields."""
+        encoding, seen = self._tower.encoding, self._seen.bags
+        keys = {n: m.T.tocsr() for n, m in baselines.by_field(encoding, seen, seen).items()}
+        queries = baselines.by_field(encoding, self._bags, seen)
+        found, count = defaultdict(list), min(NEIGHBOURS, len(self._seen))
+        for rows in chunks(len(next(iter(self._bags.values()))), len(self._seen) * len(keys) // 4):
+            likeness = {n: torch.from_numpy((queries[n][rows] @ keys[n]).toarray()) for n in keys}
+            everything = total(likeness.values())
+            for field, own in likeness.items():
+                weights, best = torch.topk(own.neg_().add_(everything), count, sorted=False)
+                offsets = np.arange(len(rows) + 1) * count
+                nearest = Bags(
+                    best.numpy().ravel().astype(np.int32), weights.numpy().ravel() ** 3, offsets
+                )
+                found[field].append(baselines.matrix(nearest, len(self._seen)))
+        return {field: sparse.vstack(parts, format="csr") for field, parts in found.items()}

@@ -1,0 +1,75 @@
+"""From scores to figures."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from feat2vec.model.bags import Bags, Ints
+
+MODEL, POPULARITY, TF_IDF = "feat2vec", "popularity", "tf-idf"
+K = 10
+CELLS_AT_ONCE = 1 << 23
+
+Figures = dict[str, np.ndarray[Any, Any]]
+"""For each metric, its value on each example."""
+Task = dict[str, Any]
+
+
+class Suite(Protocol):
+    """Some tasks on one table's held-out data."""
+
+    def scores(self) -> list[float]:
+        """Quick, for each epoch. Higher is better."""
+
+    def report(self) -> list[Task]: ...
+
+
+def task(name: str, about: str, methods: dict[str, Figures], skill: np.ndarray[Any, Any]) -> Task:
+    """`skill` is the model's on each example, about zero for guessing: promotion compares it."""
+    count = len(skill)
+    return {
+        "name": name,
+        "about": about,
+        "examples": count,
+        "methods": {
+            method: {metric: float(np.mean(values)) for metric, values in figures.items()}
+            for method, figures in methods.items()
+        },
+        "score": {
+            "value": float(skill.mean()) if count else 0.0,
+            "error": float(skill.std() / count**0.5) if count else 0.0,
+        },
+    }
+
+
+def chunks(count: int, width: int) -> Iterator[Ints]:
+    step = max(CELLS_AT_ONCE // max(width, 1), 1)
+    return (np.arange(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def ranks(scores: torch.Tensor, truth: Bags) -> np.ndarray[Any, Any]:
+    """From 1, of each row's first true column among the false ones. Ties share their places."""
+    first = scores[np.arange(len(truth)), truth.rows[truth.offsets[:-1]]][:, None]
+    scores[truth.owners, truth.rows] = -torch.inf
+    # Each better column adds 1 to the sum of signs, each tie 0, and each other -1.
+    signs = scores.sub_(first).sign_().sum(1).numpy()
+    return np.asarray(1 + (signs + scores.shape[1]) / 2)
+
+
+def rank_figures(found: np.ndarray[Any, Any], candidates: int) -> Figures:
+    return {"mpr": (found - 1) / max(candidates - 1, 1), "top1": found <= 1, "hit10": found <= K}
+
+
+def top_figures(top: Ints, truth: Bags, candidates: int) -> Figures:
+    """`top` holds each row's best columns in order."""
+    cells = np.arange(len(top))[:, None] * candidates + top
+    hits = np.isin(cells, truth.owners * candidates + truth.rows)
+    discounts = 1 / np.log2(np.arange(2, top.shape[1] + 2))
+    ideal = np.cumsum(discounts)[np.minimum(truth.lengths, top.shape[1]) - 1]
+    return {
+        "ndcg10": hits @ discounts / ideal,
+        "recall10": hits.sum(1) / truth.lengths,
+        "coverage": np.array([len(np.unique(top)) / candidates]),
+    }

@@ -1,0 +1,83 @@
+"""A look at the finished model: sample neighbours, what makes them near, and how they moved."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from feat2vec.model.bags import Ints
+from feat2vec.model.evaluation.metrics import K, chunks
+from feat2vec.model.training.data import Encoded, encode_table
+from feat2vec.model.training.network import Network, Tower, total
+
+MEASURED = 300
+SHOWN = 8
+SHOWN_NEIGHBOURS = 5
+
+
+@torch.no_grad()
+def describe(network: Network, data: dict[str, Encoded], before: Network | None) -> dict[str, Any]:
+    described: dict[str, Any] = {"neighbours": {}, "contributions": {}, "kept_neighbours": {}}
+    for name in network.schema.searchable:
+        tower, own = network.towers[name], data[name]
+        if len(own) < 2:
+            continue
+        vectors = tower.all_records(own.bags, np.arange(len(own)))
+        known = np.flatnonzero(vectors.any(1).cpu().numpy())
+        if not len(sample := np.random.default_rng(0).permutation(known)[:MEASURED]):
+            continue
+        scores, nearest = _nearest(vectors, sample)
+        if own.table.embedded:
+            described["contributions"][name] = _contributions(tower, own, sample, vectors[nearest])
+            described["neighbours"][name] = [
+                {
+                    "record": _title(own, row),
+                    "nearest": [
+                        {"record": _title(own, other), "score": round(score, 3)}
+                        for other, score in zip(
+                            others.tolist(), row_scores[:SHOWN_NEIGHBOURS].tolist()
+                        )
+                    ],
+                }
+                for row, others, row_scores in zip(sample[:SHOWN], nearest, scores)
+            ]
+        if before and name in before.towers and _reads(before.towers[name], own):
+            old = before.towers[name]
+            old_vectors = old.all_records(
+                encode_table(old.encoding, own.rows, {}).bags, np.arange(len(own))
+            )
+            kept = (nearest[:, :, None] == _nearest(old_vectors, sample)[1][:, None]).any(2)
+            described["kept_neighbours"][name] = round(kept.float().mean().item(), 3)
+    return described
+
+
+def _nearest(vectors: torch.Tensor, sample: Ints) -> tuple[torch.Tensor, torch.Tensor]:
+    found = []
+    for rows in chunks(len(sample), len(vectors)):
+        scores = vectors[sample[rows]] @ vectors.T
+        scores[np.arange(len(rows)), sample[rows]] = -torch.inf
+        found.append(scores.topk(min(K, len(vectors) - 1)))
+    return torch.cat([top.values for top in found]), torch.cat([top.indices for top in found])
+
+
+def _contributions(
+    tower: Tower, data: Encoded, sample: Ints, nearest: torch.Tensor
+) -> dict[str, float]:
+    """Each field's share of the scores between records and their neighbours."""
+    parts = tower.parts(data.take(sample))
+    towards = nearest.mean(1) / total(parts.values()).norm(dim=1, keepdim=True)
+    shares = {name: (part * towards).sum().item() for name, part in parts.items()}
+    return {name: round(share / (sum(shares.values()) or 1), 3) for name, share in shares.items()}
+
+
+def _reads(old: Tower, data: Encoded) -> bool:
+    """Whether an earlier tower can embed these rows."""
+    now = data.table.stored
+    fields = old.encoding.table.embedded.items()
+    return all(name in now and now[name].shape == field.shape for name, field in fields)
+
+
+def _title(data: Encoded, row: int) -> str:
+    texts = (name for name, field in data.table.stored.items() if field.type == "text")
+    text = next(filter(None, (data.rows.columns[name][row] for name in texts)), None)
+    return data.rows.keys[row] if text is None else f"{text[:80]} ({data.rows.keys[row]})"

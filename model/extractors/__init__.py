@@ -1,0 +1,53 @@
+"""Torch networks that turn a field's encoded values into vectors, by name."""
+
+from collections.abc import Sequence
+from importlib.metadata import entry_points
+
+import torch
+
+from feat2vec.model.bags import Bag, Bags, Floats
+from feat2vec.model.batching import Batcher
+from feat2vec.model.errors import BadInput, listed, show
+from feat2vec.model.extractors.base import Extractor
+from feat2vec.model.extractors.cnn import Cnn
+from feat2vec.model.extractors.mlp import Mlp
+from feat2vec.model.extractors.sums import Linear, RowSum
+
+__all__ = ["Extractor", "build", "register_extractor", "restore"]
+
+_BUILT_IN: dict[str, type[Extractor]] = {
+    "bag": RowSum,
+    "bins": RowSum,
+    "linear": Linear,
+    "pretrained": Linear,
+    "cnn": Cnn,
+    "mlp": Mlp,
+}
+_registered: dict[str, type[Extractor]] = {}
+
+
+def register_extractor(name: str, extractor: type[Extractor]) -> None:
+    if name in _BUILT_IN:
+        raise BadInput(f"the extractor {name!r} is built in: choose another name")
+    _registered[name] = extractor
+
+
+def build(name: str, size: int, dim: int) -> Extractor:
+    known = _BUILT_IN | _registered
+    if name not in known:
+        known |= {point.name: point.load() for point in entry_points(group="feat2vec.extractors")}
+    if name not in known:
+        raise BadInput(f"no extractor {show(name)} is registered; there are: {listed(known)}")
+    return known[name](size, dim)
+
+
+def restore(name: str, size: int, dim: int, parameters: dict[str, Floats]) -> Batcher[Bag]:
+    """A trained extractor as a function of encoded values, which threads may share."""
+    extractor = build(name, size, dim).eval()
+    extractor.load_state_dict({key: torch.tensor(value) for key, value in parameters.items()})
+
+    @torch.inference_mode()
+    def run(bags: Sequence[Bag]) -> Floats:
+        return extractor.vectors(Bags.of(bags)).numpy()
+
+    return Batcher(run, most=128)

@@ -1,0 +1,19 @@
+import torch
+from torch import nn
+
+from feat2vec.model.bags import Bags
+from feat2vec.model.extractors.base import Extractor
+
+
+class Mlp(Extractor):
+    """Three dense layers. Without their biases, cosine could not tell two values apart."""
+
+    def __init__(self, size: int, dim: int) -> None:
+        super().__init__(size, dim)
+        first = nn.Linear(max(size, 1), dim)
+        self.layers = nn.Sequential(
+            first, nn.ReLU(), nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, dim)
+        )
+
+    def forward(self, bags: Bags) -> torch.Tensor:
+        return self.layers(self.numbers(bags))  # type: ignore[no-any-return]

@@ -1,0 +1,101 @@
+"""What every field type provides."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar, Self
+
+import pydantic
+
+from feat2vec.model.errors import BadInput, TooLarge, listed, show
+from feat2vec.model.fields.encoders import Encoder
+from feat2vec.model.limits import LIMITS
+
+MISSING_MARKERS = frozenset({"NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N"})
+_SURROGATE = re.compile("[\ud800-\udfff]")
+WEIGHTED_SUMS = ("bag", "bins", "linear", "pretrained")
+"""Extractors that only add up rows, which serving does in NumPy."""
+BUILT_IN_EXTRACTORS = (*WEIGHTED_SUMS, "cnn", "mlp")
+
+
+class Section(pydantic.BaseModel):
+    """A part of the config."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Field(Section):
+    type: str
+    embed: bool = True
+    weight: float | None = pydantic.Field(None, ge=0, le=1_000)
+    extractor: str = "bag"
+
+    ordered: ClassVar[bool] = False
+    """Whether filters may ask for ranges."""
+    extractors: ClassVar[tuple[str, ...]] = ("bag",)
+
+    @pydantic.model_validator(mode="after")
+    def _check_extractor(self) -> Self:
+        if self.extractor in BUILT_IN_EXTRACTORS and self.extractor not in self.extractors:
+            raise ValueError(f"the extractors for a {self.type} are: {listed(self.extractors)}")
+        return self
+
+    @property
+    def shape(self) -> str:
+        """What must stay the same for stored values to keep their meaning."""
+        return self.type
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether it has `keys`. If not, filters can only ask whether it exists."""
+        return type(self).keys is not Field.keys
+
+    def parse(self, raw: Any) -> Any:
+        """The one JSON form in which a value is stored and encoded; None if it is missing."""
+        raise NotImplementedError
+
+    def settle(self, cells: Collection[str], separator: str | None) -> Self:
+        """Fixes what one value cannot tell (day or month first, say) from a column's distinct
+        texts. `separator` is that of the file's columns, if it has one."""
+        return self
+
+    def fit(self, values: Sequence[Any]) -> dict[str, Any]:
+        """The JSON state of an encoder, from the values that are present."""
+        raise NotImplementedError
+
+    def encoder(self, state: dict[str, Any]) -> Encoder:
+        raise NotImplementedError
+
+    def keys(self, value: Any) -> Sequence[str] | Sequence[float]:
+        """What filters compare: numbers for an ordered field, else texts."""
+        return ()
+
+    def parse_element(self, raw: Any) -> Any:
+        """Like `parse`, for a value that stands for one element of a list field."""
+        return self.parse(raw)
+
+
+def clean_text(raw: Any) -> str:
+    """Text that every database can hold. A number stands for its decimal form."""
+    if isinstance(raw, str):
+        if len(raw) > LIMITS.text_characters:
+            raise TooLarge(f"text is longer than {LIMITS.text_characters:,} characters")
+        if "\0" in raw or (not raw.isascii() and _SURROGATE.search(raw)):
+            raise BadInput("text holds a NUL character or half of a surrogate pair")
+        return raw
+    if isinstance(raw, bool):
+        return str(raw).lower()
+    if isinstance(raw, int | float) and raw - raw == 0:
+        return str(int(raw) if raw == int(raw) else raw)
+    raise BadInput(f"expected text, got {show(raw)}")
+
+
+def is_blank(raw: Any) -> bool:
+    """Missing, for types in which a marker such as NA cannot be a value."""
+    if isinstance(raw, str):
+        return not (text := raw.strip()) or text in MISSING_MARKERS
+    return raw is None or raw == []
+
+
+def check_length(values: Sequence[Any]) -> None:
+    if len(values) > LIMITS.list_values:
+        raise TooLarge(f"the list has more than {LIMITS.list_values:,} values")

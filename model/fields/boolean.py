@@ -1,0 +1,35 @@
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from feat2vec.model.errors import BadInput, show
+from feat2vec.model.fields.base import Field, clean_text, is_blank
+from feat2vec.model.fields.encoders import Encoder, Vocabulary
+
+SPELLINGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True) | dict.fromkeys(
+    ("false", "f", "no", "n", "0", "0.0"), False
+)
+
+
+class Boolean(Field):
+    type: Literal["boolean"] = "boolean"
+
+    def parse(self, raw: Any) -> bool | None:
+        if isinstance(raw, bool):
+            return raw
+        if is_blank(raw):
+            return None
+        value = (
+            None if isinstance(raw, list | dict) else SPELLINGS.get(clean_text(raw).strip().lower())
+        )
+        if value is None:
+            raise BadInput(f"expected true or false (or yes, no, 1, 0), got {show(raw)}")
+        return value
+
+    def keys(self, value: Any) -> Sequence[str]:
+        return ("true",) if value else ("false",)
+
+    def fit(self, values: Sequence[Any]) -> dict[str, Any]:
+        return {"tokens": sorted(Vocabulary.count(map(self.keys, values)))}
+
+    def encoder(self, state: dict[str, Any]) -> Encoder:
+        return Vocabulary(state, self.keys)

@@ -1,0 +1,97 @@
+"""One name out of many, and lists of them."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, Self
+from unicodedata import normalize
+
+import orjson
+import pydantic
+
+from feat2vec.model.errors import BadInput, show
+from feat2vec.model.fields.base import MISSING_MARKERS, Field, check_length, clean_text
+from feat2vec.model.fields.encoders import Encoder, Vocabulary
+
+_QUOTED = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\""""
+_PYTHON_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)+\]")
+
+
+class Textual(Field):
+    """A field in which NA can be a value (Namibia) as well as a gap."""
+
+    missing: list[str] | None = None
+
+    def settle(self, cells: Collection[str], separator: str | None) -> Self:
+        markers = {marker for marker in MISSING_MARKERS if marker in cells}
+        if self.missing is not None or separator is None or not markers:
+            return self
+        others = [cell for cell in cells if cell and cell not in markers]
+        if 2 * sum(len(cell) <= 4 and cell.isupper() for cell in others) > len(others) > 2:
+            markers.discard("NA")
+        return self.model_copy(update={"missing": sorted(markers)})
+
+    def _is_missing(self, text: str) -> bool:
+        return not text or (self.missing is not None and text in self.missing)
+
+
+class Category(Textual):
+    type: Literal["category"] = "category"
+
+    def parse(self, raw: Any) -> Any:
+        return self.parse_element(raw)
+
+    def parse_element(self, raw: Any) -> str | None:
+        if raw is None or raw == []:
+            return None
+        text = normalize("NFC", clean_text(raw).strip())
+        return None if self._is_missing(text) else text
+
+    def keys(self, value: Any) -> Sequence[str]:
+        return (value,) if isinstance(value, str) else value
+
+    def fit(self, values: Sequence[Any]) -> dict[str, Any]:
+        return {"tokens": sorted(Vocabulary.count(map(self.keys, values)))}
+
+    def encoder(self, state: dict[str, Any]) -> Encoder:
+        return Vocabulary(state, self.keys)
+
+
+class Categories(Category):
+    type: Literal["categories"] = "categories"  # type: ignore[assignment]
+    separator: str | None = pydantic.Field(None, min_length=1)
+
+    def parse(self, raw: Any) -> list[str] | None:
+        if isinstance(raw, str):
+            raw = None if self._is_missing(raw.strip()) else self._split(clean_text(raw).strip())
+        if raw is None:
+            return None
+        if isinstance(raw, dict):
+            raise BadInput(f"expected a list, got {show(raw)}")
+        elements = raw if isinstance(raw, list) else [raw]
+        check_length(elements)
+        return [name for name in dict.fromkeys(map(self.parse_element, elements)) if name] or None
+
+    def settle(self, cells: Collection[str], separator: str | None) -> Self:
+        settled = super().settle(cells, separator)
+        if self.separator is None:
+            plain = [cell for cell in cells if written_list(cell) is None]
+            for mark in "|;,":
+                if any(mark in cell for cell in plain):
+                    return settled.model_copy(update={"separator": mark})
+        return settled
+
+    def _split(self, text: str) -> list[Any]:
+        elements = written_list(text)
+        return text.split(self.separator or "|") if elements is None else elements
+
+
+def written_list(text: str) -> list[Any] | None:
+    """The elements of a list in brackets, as JSON or pandas writes one into a cell."""
+    if not text.startswith("["):
+        return None
+    try:
+        return list(orjson.loads(text))
+    except orjson.JSONDecodeError:
+        if not _PYTHON_LIST.fullmatch(text):
+            return None
+        return [re.sub(r"\\(['\"\\])", r"\1", a or b) for a, b in re.findall(_QUOTED, text)]

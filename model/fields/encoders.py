@@ -1,0 +1,146 @@
+"""The ways from a parsed value to weighted rows. Trainer and server share them."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from feat2vec.model.bags import Bag, Bags
+from feat2vec.model.errors import BadInput
+
+EMPTY: Bag = ((), ())
+MOST_BINS = 32
+
+
+class Encoder:
+    size: int
+    """How many rows there are."""
+    entities: Sequence[str] = ()
+    """The values that can be ranked, by name."""
+
+    def encode(self, value: Any) -> Bag:
+        raise NotImplementedError
+
+    def encode_all(self, values: Sequence[Any]) -> list[Bag]:
+        return [EMPTY if value is None else self.encode(value) for value in values]
+
+    def bags(self, values: Sequence[Any], step: int = 4096) -> Bags:
+        chunks = (values[start : start + step] for start in range(0, len(values), step))
+        return Bags.of(chain.from_iterable(map(self.encode_all, chunks)))
+
+    def entity_bags(self) -> list[Bag]:
+        return [((row,), (1.0,)) for row in range(len(self.entities))]
+
+    def unknown(self, value: Any) -> list[str]:
+        return []
+
+
+class Vocabulary(Encoder):
+    """One row for each known token. Rare tokens weigh more if the state holds `weights`."""
+
+    def __init__(self, state: dict[str, Any], split: Callable[[Any], Sequence[str]]) -> None:
+        self.entities = state["tokens"]
+        self.size = len(self.entities)
+        self.rows = dict(zip(self.entities, range(self.size)))
+        self._weights: list[float] | None = state.get("weights")
+        self._split = split
+
+    @staticmethod
+    def count(token_lists: Iterable[Sequence[str]]) -> Counter[str]:
+        return Counter(chain.from_iterable(token_lists))
+
+    def encode(self, value: Any) -> Bag:
+        rows = [row for row in map(self.rows.get, self._split(value)) if row is not None]
+        if self._weights is None or not rows:
+            return rows, [1.0] * len(rows)
+        weights = [self._weights[row] for row in rows]
+        length = math.hypot(*weights)
+        return rows, [weight / length for weight in weights]
+
+    def unknown(self, value: Any) -> list[str]:
+        return [token for token in self._split(value) if token not in self.rows]
+
+
+class Bins(Encoder):
+    """A blend of the two nearest quantiles, so that close values get close vectors."""
+
+    def __init__(
+        self,
+        state: dict[str, Any],
+        position: Callable[[Any], float],
+        name: Callable[[float], str],
+    ) -> None:
+        self.knots: list[float] = state["knots"]
+        self._named: list[float] = state["entities"]
+        self._position = position
+        self.size = len(self.knots)
+        self.entities = [name(number) for number in self._named]
+
+    @staticmethod
+    def fit(numbers: Sequence[float]) -> dict[str, Any]:
+        bins = min(4 + math.isqrt(len(numbers)) // 2, MOST_BINS)
+        return {"knots": landmarks(numbers, bins), "entities": landmarks(numbers, 256)}
+
+    def encode(self, value: Any) -> Bag:
+        return self._blend(self._position(value))
+
+    def entity_bags(self) -> list[Bag]:
+        return list(map(self._blend, self._named))
+
+    def _blend(self, number: float) -> Bag:
+        knots = self.knots
+        if not knots:
+            return EMPTY
+        below = bisect_right(knots, number) - 1
+        if below < 0 or below == len(knots) - 1 or knots[below] == number:
+            return (max(below, 0),), (1.0,)
+        share = (number - knots[below]) / (knots[below + 1] - knots[below])
+        return (below, below + 1), (1 - share, share)
+
+
+class Components(Encoder):
+    """Row i weighted by number i, after a shift and a scale: the input of a dense layer."""
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self._shift, self._scale = np.array(state["shift"]), np.array(state["scale"])
+        self.size = len(self._shift)
+        self._points: list[float] = state.get("entities", [])
+        self.entities = [number_text(point) for point in self._points]
+
+    @staticmethod
+    def centred(vectors: Sequence[Any]) -> dict[str, Any]:
+        if not len(vectors):
+            return {"shift": [], "scale": 1.0}
+        matrix = np.asarray(vectors, np.float64)
+        spread = math.sqrt(matrix.var(axis=0).sum())
+        # With no spread, centring would erase the only value there is.
+        shift = matrix.mean(axis=0) * (spread > 0)
+        return {"shift": shift.tolist(), "scale": 1 / (spread or 1)}
+
+    def encode(self, value: Any) -> Bag:
+        if not self.size:
+            return EMPTY
+        numbers = np.atleast_1d(value)
+        if len(numbers) != self.size:
+            raise BadInput(f"expected {self.size} numbers, got {len(numbers)}")
+        return range(self.size), np.clip((numbers - self._shift) * self._scale, -1e4, 1e4).tolist()
+
+    def entity_bags(self) -> list[Bag]:
+        return self.encode_all(self._points)
+
+
+def landmarks(numbers: Sequence[float], most: int) -> list[float]:
+    """All distinct values if they are few, else values that occur, at even quantiles."""
+    distinct = np.unique(np.asarray(numbers, np.float64))
+    if len(distinct) > most:
+        chosen = np.quantile(numbers, np.linspace(0, 1, most), method="nearest")
+        distinct = np.unique(np.asarray(chosen, np.float64))
+    return [float(number) for number in distinct]
+
+
+def number_text(number: float) -> str:
+    return str(int(number)) if number == int(number) and abs(number) < 1e16 else repr(number)

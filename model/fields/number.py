@@ -1,0 +1,135 @@
+"""Numbers, in the ways that people write them."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pydantic
+
+from feat2vec.model.errors import Ambiguous, BadInput, show
+from feat2vec.model.fields.base import Field, is_blank
+from feat2vec.model.fields.encoders import Bins, Components, Encoder, landmarks, number_text
+
+LARGEST = 1e150  # its square is still finite
+
+
+def _spelling(decimal: str, group: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{group}' \u00a0\u202f’]\d{{3}})+"
+    indian = rf"[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"
+    whole = rf"(?:{grouped}|{indian}|\d+)"
+    return re.compile(
+        rf"[+-]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?", re.ASCII
+    )
+
+
+_SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+_DIGITS_ONLY = {
+    decimal: str.maketrans({decimal: "."} | dict.fromkeys(group + "' \u00a0\u202f’"))
+    for decimal, group in (".,", ",.")
+}
+
+
+def _readings(text: str) -> dict[str, float]:
+    """The number that the text means, under each decimal mark that it fits."""
+    text = text.strip().replace("−", "-")
+    return {
+        mark: float(text.translate(_DIGITS_ONLY[mark]))
+        for mark, spelling in _SPELLINGS.items()
+        if len(text) < 400 and spelling.fullmatch(text)
+    }
+
+
+class Number(Field):
+    type: Literal["number"] = "number"
+    extractor: str = "bins"
+    columns: list[str] | None = pydantic.Field(None, min_length=1)
+    decimal: Literal[".", ",", "unclear"] | None = None
+
+    ordered: ClassVar[bool] = True
+    extractors: ClassVar[tuple[str, ...]] = ("bins", "mlp")
+
+    @pydantic.model_validator(mode="after")
+    def _groups_need_a_network(self) -> Self:
+        if self.columns and self.extractor == "bins":
+            raise ValueError('a number with `columns` needs extractor = "mlp"')
+        return self
+
+    @property
+    def shape(self) -> str:
+        return f"number of {self.columns}" if self.columns else "number"
+
+    @property
+    def is_comparable(self) -> bool:
+        return not self.columns
+
+    def parse(self, raw: Any) -> Any:
+        if self.columns is None:
+            return self.parse_element(raw)
+        if is_blank(raw):
+            return None
+        if not isinstance(raw, list) or len(raw) != len(self.columns):
+            raise BadInput(f"expected the numbers {self.columns}, got {show(raw)}")
+        numbers = [self.parse_element(part) for part in raw]
+        if None in numbers and any(number is not None for number in numbers):
+            raise BadInput(f"give all of {self.columns} or none, got {show(raw)}")
+        return None if None in numbers else numbers
+
+    def parse_element(self, raw: Any) -> int | float | None:
+        if type(raw) is int or type(raw) is float:
+            number = raw
+        elif is_blank(raw):
+            return None
+        elif isinstance(raw, str):
+            number = self._read(raw)
+        else:
+            raise BadInput(f"expected a number, got {show(raw)}")
+        if not abs(number) <= LARGEST:
+            raise BadInput(f"expected a finite number up to {LARGEST:g}, got {show(raw)}")
+        return int(number) if number == int(number) and abs(number) < 2**53 else float(number)
+
+    def _read(self, text: str) -> float:
+        readings = _readings(text)
+        if not readings:
+            raise BadInput(f"expected a number, got {show(text)}")
+        if len(set(readings.values())) == 1:
+            return readings.popitem()[1]
+        if self.decimal in readings:
+            return readings[self.decimal]
+        if self.decimal is None and "," not in text:
+            return readings["."]
+        raise Ambiguous(
+            f"{show(text)} could mean {number_text(readings['.'])} or "
+            f'{number_text(readings[","])}: set decimal = "." or "," on the field'
+        )
+
+    def settle(self, cells: Collection[str], separator: str | None) -> Self:
+        if self.decimal is not None:
+            return self
+        marked = [_readings(cell) for cell in cells if "," in cell or "." in cell]
+        proven = {next(iter(readings)) for readings in marked if len(readings) == 1}
+        if len(proven) == 1:
+            return self.model_copy(update={"decimal": proven.pop()})
+        # Semicolons come from places where 1.234 is usually a thousand and more.
+        if marked and (proven or separator == ";"):
+            return self.model_copy(update={"decimal": "unclear"})
+        return self
+
+    def keys(self, value: Any) -> Sequence[float]:
+        return () if self.columns else (value,)
+
+    def fit(self, values: Sequence[Any]) -> dict[str, Any]:
+        if self.extractor == "bins":
+            return Bins.fit(values)
+        if not values:
+            return Components.centred(values)
+        matrix = np.asarray(values, np.float64).reshape(len(values), -1)
+        low, high = matrix.min(axis=0), matrix.max(axis=0)
+        return {
+            "shift": ((low + high) / 2).tolist(),
+            "scale": (2 / np.where(high > low, high - low, 1)).tolist(),
+            "entities": [] if self.columns else landmarks(values, 256),
+        }
+
+    def encoder(self, state: dict[str, Any]) -> Encoder:
+        return Bins(state, float, number_text) if self.extractor == "bins" else Components(state)

@@ -1,0 +1,46 @@
+"""Numbers computed elsewhere, under a learned projection."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+import pydantic
+
+from feat2vec.model.errors import BadInput, show
+from feat2vec.model.fields.base import Field, check_length, is_blank
+from feat2vec.model.fields.category import written_list
+from feat2vec.model.fields.encoders import Components, Encoder
+
+LARGEST = 1e30
+
+
+class Vector(Field):
+    type: Literal["vector"] = "vector"
+    extractor: str = "linear"
+    length: int | None = pydantic.Field(None, ge=1)
+    """That of the source's first vector, unless the config says."""
+
+    extractors: ClassVar[tuple[str, ...]] = ("linear", "mlp")
+
+    @property
+    def shape(self) -> str:
+        return f"vector of {self.length}"
+
+    def parse(self, raw: Any) -> list[float] | None:
+        numbers = written_list(raw.strip()) if isinstance(raw, str) else raw
+        if is_blank(raw) or numbers == []:
+            return None
+        if not isinstance(numbers, list):
+            raise BadInput(f"expected a list of numbers, got {show(raw)}")
+        check_length(numbers)
+        for number in numbers:
+            if type(number) not in (int, float) or not abs(number) <= LARGEST:
+                raise BadInput(f"expected finite numbers up to {LARGEST:g}, got {show(number)}")
+        if self.length not in (None, len(numbers)):
+            raise BadInput(f"expected {self.length} numbers, got {len(numbers)}")
+        return [float(number) for number in numbers]
+
+    def fit(self, values: Sequence[Any]) -> dict[str, Any]:
+        return Components.centred(values)
+
+    def encoder(self, state: dict[str, Any]) -> Encoder:
+        return Components(state)

@@ -1,0 +1,239 @@
+"""What `feat2vec.toml` says: tables, their fields, and the model's settings."""
+
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import pydantic
+
+from feat2vec.model.errors import BadInput, NotFound, first_problem, listed, show
+from feat2vec.model.fields import AnyField, Field
+from feat2vec.model.fields.base import Section
+from feat2vec.model.fields.boolean import Boolean
+from feat2vec.model.fields.category import Categories, Category
+from feat2vec.model.fields.date import Date
+from feat2vec.model.fields.number import Number
+from feat2vec.model.fields.ref import Ref
+from feat2vec.model.fields.text import Text
+
+
+class Settings(Section):
+    dim: int = pydantic.Field(128, ge=2, le=4096)
+    seed: int = pydantic.Field(0, ge=0, lt=2**32)
+    epochs: int | None = pydantic.Field(None, ge=1)
+    objective: Literal["softmax", "nce"] = "softmax"
+    negatives: int = pydantic.Field(5, ge=1, le=1_000)
+    alpha1: float = pydantic.Field(0.75, ge=0, le=1)
+    alpha2: float = pydantic.Field(0.75, ge=0, le=1)
+
+
+class Label(Section):
+    field: str
+    task: Literal["regression", "binary", "multiclass", "multilabel"]
+
+    @property
+    def type(self) -> AnyField:
+        types = {"regression": Number, "binary": Boolean, "multiclass": Category}
+        return types.get(self.task, Categories)(embed=False)  # type: ignore[no-any-return]
+
+
+class Table(Section):
+    source: Any = pydantic.Field(None, exclude=True)
+    query: str | None = pydantic.Field(None, exclude=True)
+    id: str | None = None
+    weight: str | None = None
+    time: str | None = None
+    label: Label | None = None
+    pairs: list[tuple[str, str]] | None = None
+    fields: dict[str, AnyField] = pydantic.Field(default_factory=dict)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _name_the_id_of_a_bare_table(cls, keys: Any) -> Any:
+        return {"id": "id"} if keys == {} else keys
+
+    @pydantic.field_validator("fields")
+    @classmethod
+    def _pair_words_for_labels(cls, fields: dict[str, Field], info: Any) -> dict[str, Field]:
+        """A label often hangs on a pair such as "not good"; likeness hardly does."""
+        return {
+            name: field.model_copy(update={"ngrams": 2})
+            if isinstance(field, Text) and field.ngrams is None and info.data.get("label")
+            else field
+            for name, field in fields.items()
+        }
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.refs and self.id is not None:
+            raise ValueError("a table with `ref` fields holds interactions and has no `id`")
+        if len(self.refs) not in (0, 2):
+            raise ValueError("interactions have two `ref` fields; make any other a category")
+        if not self.refs and (self.weight or self.time):
+            raise ValueError("`weight` and `time` belong to a table with `ref` fields")
+        if self.id in self.fields:
+            raise ValueError(f"{self.id!r} is the id, so it cannot also be a field")
+        if self.weight and self.stored[self.weight].shape != "number":
+            raise ValueError("`weight` must name a number")
+        if self.time and self.stored[self.time].shape not in ("date", "number"):
+            raise ValueError("`time` must name a date or a number")
+        if self.label:
+            declared, needed = self.stored[self.label.field].type, self.label.type.type
+            if declared != needed:
+                raise ValueError(f"a {self.label.task} label is a {needed}, not a {declared}")
+        elif self.pairs is not None:
+            raise ValueError("`pairs` needs a `label`")
+        for pair in self.pairs or ():
+            if len({*pair} & {*self.embedded, *self.refs}) != 2:
+                raise ValueError(f"`pairs`: {list(pair)} does not name two embedded fields")
+        return self
+
+    @cached_property
+    def stored(self) -> dict[str, Field]:
+        """Every value that a record holds beside its id."""
+        implied: dict[str, Field] = {}
+        if self.weight:
+            implied[self.weight] = Number(embed=False)
+        if self.time:
+            implied[self.time] = Date(embed=False)
+        if self.label:
+            implied[self.label.field] = self.label.type
+        return implied | self.fields
+
+    @cached_property
+    def embedded(self) -> dict[str, Field]:
+        """The fields with an extractor of their own."""
+        label = self.label.field if self.label else None
+        return {
+            name: field
+            for name, field in self.fields.items()
+            if field.embed and name != label and name not in self.refs
+        }
+
+    @cached_property
+    def refs(self) -> dict[str, str]:
+        """The table that each ref field names, in the order of the fields' names."""
+        fields = sorted(self.fields.items(), key=lambda named: named[0])
+        return {name: field.table for name, field in fields if isinstance(field, Ref)}
+
+    @property
+    def roles(self) -> tuple[str, str]:
+        """The ref that acts (a user), which is declared first, and the ref that is chosen."""
+        actor, chosen = (name for name in self.fields if name in self.refs)
+        return actor, chosen
+
+    def with_fields(self, fields: Mapping[str, Field]) -> "Table":
+        """A copy with more or other fields. An implied one is spelled out only if it differs."""
+        changed = {name: field for name, field in fields.items() if field != self.stored.get(name)}
+        keys = {key: getattr(self, key) for key in Table.model_fields}
+        return Table(**keys | {"fields": self.fields | changed})
+
+
+class Schema(Section):
+    model: Settings = Settings()
+    tables: dict[str, Table] = pydantic.Field(min_length=1)
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        for name, table in self.tables.items():
+            if not re.fullmatch(r"\w[\w \-]{0,63}", name):
+                raise ValueError(f"the table name {show(name)} may hold letters, digits, _ and -")
+            for field, target in table.refs.items():
+                if target not in self.searchable:
+                    raise ValueError(f"{name}.{field} refers to {target!r}: no table with an id")
+            if not (table.embedded or table.refs or name in self.linked):
+                raise ValueError(f"the table {name!r} has no embedded field and no interactions")
+        return self
+
+    @cached_property
+    def searchable(self) -> list[str]:
+        return [name for name, table in self.tables.items() if table.id is not None]
+
+    @cached_property
+    def linked(self) -> set[str]:
+        """The tables that interactions refer to."""
+        return {target for table in self.tables.values() for target in table.refs.values()}
+
+    @cached_property
+    def spaces(self) -> dict[str, frozenset[str]]:
+        """For each table, those that share its vector space."""
+        spaces = {name: frozenset([name]) for name in self.tables}
+        for name, table in self.tables.items():
+            joined = spaces[name].union(*(spaces[target] for target in table.refs.values()))
+            spaces |= dict.fromkeys(joined, joined)
+        return spaces
+
+    def table_named(self, name: str | None, keys: Collection[str] = ()) -> str:
+        """Checks a table's name, or finds it from the keys of the records at hand."""
+        if name is not None:
+            if name not in self.tables:
+                raise NotFound(f"no table {show(name)}; there are: {listed(self.tables)}", "table")
+            return name
+        candidates = self.searchable or list(self.tables)
+        if len(candidates) > 1 and keys:
+            tables = self.tables.items()
+            candidates = [n for n, t in tables if all(k == t.id or k in t.stored for k in keys)]
+        if len(candidates) != 1:
+            raise BadInput(f"say which `table` is meant: {listed(self.tables)}", "table")
+        return candidates[0]
+
+    def widened(self, other: "Schema") -> "Schema":
+        """With the tables and stored fields that only `other` has. Around a rollback, clients
+        send fields that the served model and the last import do not both know."""
+        tables = other.tables | self.tables
+        for name in self.tables.keys() & other.tables.keys():
+            own = self.tables[name]
+            extra = {
+                key: field.model_copy(update={"embed": False})
+                for key, field in other.tables[name].stored.items()
+                if key not in own.stored and key != own.id and not isinstance(field, Ref)
+            }
+            tables[name] = own.with_fields(extra)
+        return Schema.model_construct(model=self.model, tables=tables)
+
+    def losses_from(self, earlier: "Schema") -> list[str]:
+        """What an earlier schema stored and this one removes or retypes."""
+        losses = []
+        for name, old in earlier.tables.items():
+            new = self.tables.get(name)
+            if new is None:
+                losses.append(f"the table {name} is removed")
+                continue
+            if (new.id is None, new.refs) != (old.id is None, old.refs):
+                losses.append(f"the records of {name} are keyed differently")
+            for key, field in old.stored.items():
+                if key not in new.stored:
+                    losses.append(f"{name}.{key} is removed")
+                elif new.stored[key].shape != field.shape:
+                    losses.append(f"{name}.{key} was {field.shape}, is {new.stored[key].shape}")
+        return losses
+
+
+Config = str | Path | Mapping[str, Any]
+
+
+def read_config(config: Config, sources: Mapping[str, Any] | None = None) -> tuple[Schema, Path]:
+    """The schema, and the folder that its paths are relative to. `sources` replace its own."""
+    place = "the config" if isinstance(config, Mapping) else str(config)
+    try:
+        if isinstance(config, Mapping):
+            settings, folder = config, Path.cwd()
+        else:
+            settings, folder = (
+                tomllib.loads(Path(config).read_text("utf-8-sig")),
+                Path(config).parent,
+            )
+        schema = Schema.model_validate(settings)
+    except OSError as error:
+        raise BadInput(f"{place}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"{place}: {error}") from error
+    except pydantic.ValidationError as error:
+        raise first_problem(error).at(place) from None
+    for name, source in (sources or {}).items():
+        table = schema.tables[schema.table_named(name)]
+        schema.tables[name] = table.model_copy(update={"source": source, "query": None})
+    return schema, folder

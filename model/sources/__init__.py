@@ -1,0 +1,115 @@
+"""Files, SQL and data frames, read into parsed rows."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from feat2vec.model.errors import BadInput, Feat2VecError, show
+from feat2vec.model.fields import Field
+from feat2vec.model.fields.image import Image
+from feat2vec.model.fields.number import Number
+from feat2vec.model.fields.ref import Ref
+from feat2vec.model.fields.vector import Vector
+from feat2vec.model.records import KEY_JOINT, Rows, keys_of
+from feat2vec.model.schema import Schema, Table
+from feat2vec.model.sources.cells import Cells
+from feat2vec.model.sources.files import read_files
+from feat2vec.model.sources.queries import read_frame, read_query
+
+__all__ = ["Sources", "read_sources", "read_table", "referenced_rows"]
+
+
+class Sources:
+    """Every table of a config as its source has it now, and the schema with its spellings fixed."""
+
+    def __init__(self, schema: Schema, rows: dict[str, Rows], exported: dict[str, float]) -> None:
+        self.schema, self.rows, self.exported = schema, rows, exported
+
+    def dataset(self) -> dict[str, Rows]:
+        """The tables to train on, when there is no catalogue to merge them into."""
+        bare = (name for name in self.schema.tables if name not in self.rows)
+        return self.rows | {name: referenced_rows(self.schema, name, self.rows) for name in bare}
+
+
+def read_sources(schema: Schema, folder: Path) -> Sources:
+    tables, rows, exported = dict(schema.tables), {}, {}
+    for name, table in schema.tables.items():
+        if table.source is not None:
+            tables[name], rows[name], exported[name] = read_table(name, table, folder)
+        elif table.id is None and not table.refs:
+            raise BadInput(f"the table {name!r} needs a `source`")
+    return Sources(Schema(model=schema.model, tables=tables), rows, exported)
+
+
+def referenced_rows(schema: Schema, name: str, dataset: dict[str, Rows]) -> Rows:
+    """The records of a table without a source: whatever interactions refer to."""
+    ids: set[str] = set()
+    for other, rows in dataset.items():
+        for field, target in schema.tables[other].refs.items():
+            if target == name:
+                ids.update(rows.columns[field])
+    return Rows.of(schema.tables[name], sorted(ids), [{}] * len(ids))
+
+
+def read_table(name: str, table: Table, folder: Path) -> tuple[Table, Rows, float]:
+    """The table with its fields settled, its rows, and when the source was exported."""
+    fields = dict(table.stored)
+    if table.id is not None:
+        fields[table.id] = Ref(table=name)
+    wanted = list(dict.fromkeys(c for key in fields for c in _columns_of(key, fields[key])))
+    if not isinstance(table.source, str | Path):
+        cells = read_frame(name, table.source, wanted)
+    elif table.query is not None or str(table.source).startswith("env:"):
+        cells = read_query(name, str(table.source), table.query, wanted)
+    else:
+        cells = read_files(folder, str(table.source), wanted)
+
+    columns = {}
+    for key in fields:
+        fields[key], columns[key] = _parse_column(key, fields[key], cells, folder)
+    keys = keys_of(table, columns, cells.place)
+    if table.id is None:
+        keys = _number_repeats(keys)
+    else:
+        del fields[table.id], columns[table.id]
+    return table.with_fields(fields), Rows(keys, columns), cells.exported
+
+
+def _columns_of(name: str, field: Field) -> list[str]:
+    return field.columns if isinstance(field, Number) and field.columns else [name]
+
+
+def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[Field, list[Any]]:
+    parts = [cells.columns[column] for column in _columns_of(name, field)]
+    texts = {cell for part in parts for cell in part if type(cell) is str}
+    field = field.settle(texts, cells.separator)
+    is_group = isinstance(field, Number) and field.columns
+    raws = list(map(list, zip(*parts))) if is_group else parts[0]
+
+    values: list[Any] = []
+    known: dict[str, Any] = {}  # columns repeat themselves: parse each text once, and keep one copy
+    try:
+        for raw in raws:
+            if type(raw) is not str:
+                value = field.parse(raw)
+            elif (value := known.get(raw)) is None:
+                value = field.parse(raw) if type(field) is not Image else field.open(raw, folder)
+                known[raw] = value
+            values.append(value)
+            if type(field) is Vector and field.length is None and value:
+                field = field.model_copy(update={"length": len(value)})
+    except Feat2VecError as error:
+        raise error.at(f"{cells.place(len(values))}, column {show(name)}", name) from None
+    return field, values
+
+
+def _number_repeats(keys: list[str]) -> list[str]:
+    """Keeps the second click on the same item apart from the first."""
+    if len(set(keys)) == len(keys):
+        return keys
+    seen: Counter[str] = Counter()
+    for position, key in enumerate(keys):
+        if repeats := seen[key]:
+            keys[position] = f"{key}{KEY_JOINT}#{repeats}"
+        seen[key] = repeats + 1
+    return keys

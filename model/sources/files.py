@@ -1,0 +1,84 @@
+"""Finds a table's files and picks the reader for each."""
+
+import bz2
+import glob
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO
+
+from feat2vec.model.errors import BadInput
+from feat2vec.model.sources.cells import Cells
+from feat2vec.model.sources.delimited import guess_header, read_delimited
+from feat2vec.model.sources.documents import add_objects, json_lines, json_list
+from feat2vec.model.sources.queries import parquet_columns, read_parquet
+
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+_DOCUMENTS: dict[str, Any] = {".json": json_list, ".jsonl": json_lines, ".ndjson": json_lines}
+_PARQUET = {".parquet", ".pq"}
+_WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods", ".numbers"}
+
+
+def find_files(folder: Path, pattern: str) -> list[Path]:
+    if (folder / pattern).is_file():
+        return [folder / pattern]
+    matches = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
+    if paths := [folder / match for match in matches if (folder / match).is_file()]:
+        return paths
+    if "://" in pattern:  # not repeated, as it may hold a password
+        raise BadInput('a source cannot be a URL: for a database write source = "env:NAME"')
+    raise BadInput(f"{folder / pattern}: no such file")
+
+
+def read_files(folder: Path, pattern: str, wanted: list[str]) -> Cells:
+    cells = Cells(wanted)
+    for path in find_files(folder, pattern):
+        cells.exported = min(cells.exported, path.stat().st_mtime)
+        if (kind := kind_of(path)) in _PARQUET:
+            read_parquet(path, cells)
+        else:
+            with open_text(path) as file:
+                if kind in _DOCUMENTS:
+                    unit = "record" if kind == ".json" else "line"
+                    add_objects(_DOCUMENTS[kind](file, str(path)), str(path), unit, cells)
+                else:
+                    read_delimited(file, str(path), cells)
+    return cells
+
+
+def column_names(path: Path) -> list[str]:
+    """All that a file has, for when no config says which to look for."""
+    if (kind := kind_of(path)) in _PARQUET:
+        return parquet_columns(path)
+    with open_text(path) as file:
+        if kind not in _DOCUMENTS:
+            return guess_header(file, str(path))
+        objects = (
+            record for _, record in _DOCUMENTS[kind](file, str(path)) if isinstance(record, dict)
+        )
+        if not (keys := list(dict.fromkeys(chain.from_iterable(objects)))):
+            raise BadInput(f"{path}: expected a list of objects")
+        return keys
+
+
+def kind_of(path: Path) -> str:
+    """The file's ending, under any compression."""
+    if path.suffix.lower() in _WORKBOOKS:
+        raise BadInput(f"{path}: this is a workbook; save its sheet as CSV UTF-8")
+    return (path.with_suffix("") if path.suffix.lower() in _OPENERS else path).suffix.lower()
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    opener = _OPENERS.get(path.suffix.lower(), io.open)
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path}: this is not UTF-8 text; save it again as UTF-8") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadInput(f"{path}: cannot be read: {error}") from error

@@ -1,0 +1,111 @@
+"""The model folder: JSON and safetensors under checksums. It never carries code."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from feat2vec.model.backbones import Backbone, FeatureCache
+from feat2vec.model.errors import BadInput
+from feat2vec.model.fields.base import WEIGHTED_SUMS
+from feat2vec.model.folders import Arrays, map_arrays, new_folder, save_arrays
+from feat2vec.model.head import Head
+from feat2vec.model.model import Model
+from feat2vec.model.schema import Schema
+from feat2vec.model.table_model import Encoding, TableModel
+
+FORMAT = 1
+
+
+def save(model: Model, path: Path, extra_files: dict[str, str] | None = None) -> None:
+    model.check_finite()
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise BadInput(f"{path} exists already, and a model folder is never overwritten")
+    with new_folder(path) as folder:
+        tables = {}
+        for name, table in model.tables.items():
+            backbones = table.encoding.backbones
+            for backbone in backbones.values():
+                backbone.copy_to(folder / "encoders" / backbone.digest)
+            tables[name] = {
+                "vocabularies": table.encoding.states,
+                "field_weights": table.field_weights,
+                "encoders": {field: backbone.digest for field, backbone in backbones.items()},
+                "label": model.heads[name].state if name in model.heads else None,
+            }
+        (folder / "schema.json").write_text(model.schema.model_dump_json(indent=2), "utf-8")
+        (folder / "tables.json").write_bytes(orjson.dumps(tables))
+        (folder / "report.json").write_bytes(orjson.dumps(model.report, option=orjson.OPT_INDENT_2))
+        save_arrays(folder / "weights.safetensors", model.arrays())
+        for name, text in (extra_files or {}).items():
+            (folder / name).write_text(text, "utf-8")
+        files = sorted(file for file in folder.rglob("*") if file.is_file())
+        manifest = {
+            "format": FORMAT,
+            "version": model.version,
+            "created": model.created,
+            "sha256": {file.relative_to(folder).as_posix(): _checksum(file) for file in files},
+        }
+        (folder / "manifest.json").write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
+
+
+def load(folder: Path, cache: FeatureCache | None = None) -> Model:
+    version, created = verify(folder)
+    schema = Schema.model_validate_json((folder / "schema.json").read_bytes())
+    arrays = map_arrays(folder / "weights.safetensors")
+    cache = cache or FeatureCache()
+    tables, heads = {}, {}
+    for name, saved in orjson.loads((folder / "tables.json").read_bytes()).items():
+        table = schema.tables[name]
+        backbones = {
+            field: Backbone(
+                folder / "encoders" / digest, digest, table.fields[field].type == "image", cache
+            )
+            for field, digest in saved["encoders"].items()
+        }
+        encoding = Encoding(table, saved["vocabularies"], backbones)
+        parameters = {
+            key: _under(f"{name}/{position}/", arrays)
+            for position, (key, field) in enumerate(encoding.fields.items())
+            if field.extractor not in WEIGHTED_SUMS
+        }
+        embeddings = arrays[f"{name}/embeddings"]
+        tables[name] = TableModel(encoding, embeddings, saved["field_weights"], parameters)
+        if table.label:
+            heads[name] = Head(table, saved["label"], _under(f"{name}/label/", arrays))
+    report = orjson.loads((folder / "report.json").read_bytes())
+    return Model(schema, tables, heads, report, version, created)
+
+
+def verify(folder: Path) -> tuple[str, float]:
+    if not (folder / "manifest.json").is_file():
+        raise BadInput(f"{folder} is not a model folder: it has no manifest.json")
+    try:
+        manifest: dict[str, Any] = orjson.loads((folder / "manifest.json").read_bytes())
+        if manifest["format"] != FORMAT:
+            raise BadInput(f"{folder} has format {manifest['format']}: upgrade feat2vec to read it")
+        checksums = manifest["sha256"]
+        for name in {
+            "schema.json",
+            "tables.json",
+            "report.json",
+            "weights.safetensors",
+            *checksums,
+        }:
+            if not (folder / name).is_file() or _checksum(folder / name) != checksums[name]:
+                raise BadInput(f"{folder / name} is damaged or missing: restore it, or train again")
+        return str(manifest["version"]), float(manifest["created"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise BadInput(
+            f"{folder / 'manifest.json'} is damaged: restore it, or train again"
+        ) from error
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

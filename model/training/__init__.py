@@ -1,0 +1,1 @@
+"""From a dataset to a model. `run.train` is the way in."""

@@ -1,0 +1,155 @@
+"""The torch twin of a model: built fresh or from a saved one, and exported to be served."""
+
+import math
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from feat2vec.model import extractors
+from feat2vec.model.bags import Bags, Floats, Ints
+from feat2vec.model.extractors import Extractor
+from feat2vec.model.extractors.sums import Linear, RowSum
+from feat2vec.model.fields.base import WEIGHTED_SUMS
+from feat2vec.model.fields.encoders import Bins
+from feat2vec.model.head import Head, inputs_of
+from feat2vec.model.model import Model
+from feat2vec.model.pooling import unit
+from feat2vec.model.schema import Schema
+from feat2vec.model.table_model import Encoding, TableModel
+
+ID_WEIGHT = 0.7
+CONTEXT_WEIGHT = 0.5
+
+
+class Tower(nn.Module):
+    """One table's extractors and, if it has a label, the parameters of its head."""
+
+    def __init__(self, encoding: Encoding, dim: int, label: dict[str, Any] | None) -> None:
+        super().__init__()
+        self.encoding, self.dim, self.label = encoding, dim, label
+        self.extractors: dict[str, Extractor] = {
+            name: extractors.build(field.extractor, encoding.encoders[name].size, dim)
+            for name, field in encoding.fields.items()
+        }
+        self._registered = nn.ModuleList(self.extractors.values())
+        self.head = nn.ParameterDict(_head(len(inputs_of(encoding.table)), dim, label))
+        self.intercept = nn.Parameter(torch.zeros(()))  # of the NCE objective's score
+        self.field_weights = _field_weights(encoding)
+        for name, encoder in encoding.encoders.items():
+            if isinstance(encoder, Bins) and encoder.size:
+                _start_smooth(self.rows(name))
+
+    def rows(self, name: str) -> nn.Parameter:
+        extractor = self.extractors[name]
+        assert isinstance(extractor, RowSum | Linear)
+        return extractor.rows
+
+    def fields(self, bags: Mapping[str, Bags]) -> dict[str, torch.Tensor]:
+        return {name: self.extractors[name].vectors(bags[name]) for name in bags}
+
+    def parts(self, bags: Mapping[str, Bags]) -> dict[str, torch.Tensor]:
+        """What each field adds to a record, as in serving."""
+        return {
+            n: unit(vectors) * self.field_weights[n] for n, vectors in self.fields(bags).items()
+        }
+
+    def records(self, bags: Mapping[str, Bags], without_id: float = 0) -> torch.Tensor:
+        """`without_id` is the share of records that must do with their attributes alone."""
+        parts, id_name = self.parts(bags), str(self.encoding.table.id)
+        if without_id and id_name in parts and len(parts) > 1:
+            parts[id_name] = parts[id_name] * (torch.rand_like(parts[id_name][:, :1]) >= without_id)
+        return unit(total(parts.values()))
+
+    @torch.no_grad()
+    def all_records(self, bags: Mapping[str, Bags], positions: Ints) -> torch.Tensor:
+        chunks = np.array_split(positions, len(positions) // 4096 + 1)
+        return torch.cat([self.records({n: b.take(c) for n, b in bags.items()}) for c in chunks])
+
+    def export(self) -> TableModel:
+        sums, deep = [np.zeros((0, self.dim), np.float32)], {}
+        for name, extractor in self.extractors.items():
+            if self.encoding.fields[name].extractor in WEIGHTED_SUMS:
+                sums.append(_array(self.rows(name)))
+            else:
+                deep[name] = {key: _array(value) for key, value in extractor.state_dict().items()}
+        return TableModel(self.encoding, np.concatenate(sums), self.field_weights, deep)
+
+    def export_head(self) -> Head:
+        parameters = {key: _array(value) for key, value in self.head.items()}
+        return Head(self.encoding.table, self.label or {}, parameters)
+
+
+class Network(nn.Module):
+    def __init__(
+        self, schema: Schema, encodings: Mapping[str, Encoding], labels: Mapping[str, Any]
+    ) -> None:
+        super().__init__()
+        self.schema = schema
+        self.towers = {
+            name: Tower(encoding, schema.model.dim, labels.get(name))
+            for name, encoding in encodings.items()
+        }
+        self._registered = nn.ModuleList(self.towers.values())
+
+    @classmethod
+    def of(cls, model: Model) -> "Network":
+        encodings = {name: table.encoding for name, table in model.tables.items()}
+        network = cls(model.schema, encodings, {n: head.state for n, head in model.heads.items()})
+        for name, tower in network.towers.items():
+            table = model.tables[name]
+            tower.field_weights = table.field_weights
+            for field, extractor in tower.extractors.items():
+                saved = table.parameters.get(field) or {"rows": table.rows_of(field)}
+                extractor.load_state_dict({key: torch.tensor(a) for key, a in saved.items()})
+            for key, array in (model.heads[name].parameters if name in model.heads else {}).items():
+                tower.head[key].data = torch.tensor(array)
+        return network.eval()
+
+    def export(self) -> Model:
+        tables = {name: tower.export() for name, tower in self.towers.items()}
+        heads = {
+            name: tower.export_head()
+            for name, tower in self.towers.items()
+            if tower.label is not None
+        }
+        return Model(self.schema, tables, heads)
+
+
+def total(tensors: Iterable[torch.Tensor]) -> torch.Tensor:
+    return reduce(torch.add, tensors)
+
+
+def _field_weights(encoding: Encoding) -> dict[str, float]:
+    table = encoding.table
+    default = CONTEXT_WEIGHT / len(table.embedded) ** 0.5 if table.refs and table.embedded else 1.0
+    weights = dict.fromkeys(table.embedded, default) | dict.fromkeys(table.refs, 1.0)
+    weights |= {n: f.weight for n in weights if (f := table.fields[n]).weight is not None}
+    if table.id in encoding.fields:
+        weights[str(table.id)] = ID_WEIGHT * math.hypot(*weights.values()) or 1.0
+    return weights
+
+
+def _head(inputs: int, dim: int, label: dict[str, Any] | None) -> dict[str, torch.Tensor]:
+    if label is None:
+        return {}
+    head = {"gains": torch.ones(inputs), "bias": torch.tensor(label["prior"])}
+    if "classes" in label:
+        classes = torch.randn(len(label["classes"]), dim) / dim**0.5
+        return head | {"linear": torch.ones(inputs, dim), "classes": classes}
+    return head | {"linear": torch.randn(inputs, dim) / dim**0.5}
+
+
+@torch.no_grad()
+def _start_smooth(rows: torch.Tensor) -> None:
+    """Makes neighbouring bins start alike, so that they stay so where data is too thin to tell."""
+    steps = torch.linspace(0, 1, len(rows))
+    blend = unit(torch.exp(-(((steps[:, None] - steps) / 0.15) ** 2)))
+    rows.copy_(blend @ rows)
+
+
+def _array(tensor: torch.Tensor) -> Floats:
+    return tensor.detach().cpu().numpy()

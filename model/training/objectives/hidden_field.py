@@ -1,0 +1,126 @@
+"""The default objective for a catalogue: hide each field, and pick its value from the rest."""
+
+import numpy as np
+import torch
+
+from feat2vec.model.bags import Bags, Ints
+from feat2vec.model.extractors.sums import Linear, weighted_sums
+from feat2vec.model.fields.encoders import Bins, Vocabulary
+from feat2vec.model.pooling import unit
+from feat2vec.model.training.data import Encoded
+from feat2vec.model.training.network import Tower, total
+from feat2vec.model.training.objectives import Objective, Random
+from feat2vec.model.training.objectives.softmax import softmax_loss
+from feat2vec.model.training.optimiser import Damping
+
+BATCH = 2048
+TEMPERATURE = 0.07
+TOKEN_DROPOUT = 0.4
+MARGIN = 0.4
+"""Rare values soon tell each other's records apart, and would then teach nothing more."""
+PRIOR = 0.5
+"""How much of a value's frequency its cosine should reflect."""
+VARIETY_POWER = 0.6
+SMOOTHING = 0.3
+
+
+class HiddenField(Objective):
+    rate = 0.2
+
+    def __init__(self, tower: Tower, data: Encoded, examples: Ints) -> None:
+        super().__init__(examples, BATCH)
+        self._tower, self._data = tower, data
+        self._names = list(data.table.embedded)
+        # A picture or a vector is often all that a query brings, so it also answers by itself.
+        self._dense = [n for n in self._names if isinstance(tower.extractors[n], Linear)]
+
+    def loss(self, batch: Ints, random: Random) -> torch.Tensor:
+        bags = {name: self._data.bags[name].take(batch) for name in self._names}
+        if len(bags) == 1:
+            return self._halves_loss(self._names[0], bags[self._names[0]], random)
+        shown = {}
+        for name, whole in bags.items():
+            is_tokens = isinstance(self._tower.encoding.encoders[name], Vocabulary)
+            shown[name] = whole.thinned(TOKEN_DROPOUT, random) if is_tokens else whole
+        vectors = self._tower.fields(shown)
+        # Raw sums learn faster here than the unit vectors that are served, and serve as well.
+        everything = total(vectors.values())
+        present = sum(each.lengths > 0 for each in shown.values())
+        losses = []
+        for name, each in bags.items():
+            usable = np.flatnonzero((each.lengths > 0) & (present > 1))
+            losses.append(self._pick(name, everything - vectors[name], vectors[name], each, usable))
+            for other in self._dense:
+                if other != name:
+                    usable = np.flatnonzero((each.lengths > 0) & (bags[other].lengths > 0))
+                    losses.append(self._pick(name, vectors[other], vectors[name], each, usable))
+        return total(losses)
+
+    def _halves_loss(self, name: str, bags: Bags, random: Random) -> torch.Tensor:
+        """With a single field, one half of a bag has to find the other."""
+        coin = random.random(len(bags.rows)) < 0.5
+        first, second = bags.keep(coin), bags.keep(~coin)
+        extractor = self._tower.extractors[name]
+        usable = np.flatnonzero((first.lengths > 0) & (second.lengths > 0))
+        return self._pick(name, extractor.vectors(first), extractor.vectors(second), second, usable)
+
+    def _pick(
+        self, name: str, rest: torch.Tensor, own: torch.Tensor, bags: Bags, usable: Ints
+    ) -> torch.Tensor:
+        """The loss of picking each record's value among the distinct ones in the batch."""
+        if not len(usable):
+            return rest.new_zeros(())
+        extractor = self._tower.extractors[name]
+        if isinstance(self._tower.encoding.encoders[name], Bins):
+            wanted = bags.take(usable)
+            counts = np.bincount(wanted.rows, wanted.weights, extractor.size) + 1
+            keys = extractor.vectors(Bags.singles(np.arange(extractor.size)))
+        else:
+            _, first, values, counts = np.unique(bags.signatures[usable], True, True, True)
+            wanted, keys = (
+                Bags.singles(values),
+                own.index_select(0, extractor.tensor(usable[first])),
+            )
+        if len(usable) < len(rest):
+            rest = rest.index_select(0, extractor.tensor(usable))
+        # A field with many values says more about a record, and needs more teaching.
+        variety = min(len(keys) / len(usable), 1)
+        return variety**VARIETY_POWER * softmax_loss(  # type: ignore[no-any-return]
+            unit(rest) / TEMPERATURE,
+            unit(keys),
+            wanted,
+            bias=-PRIOR * np.log(counts),
+            margin=MARGIN * variety / TEMPERATURE,
+        )
+
+    @torch.no_grad()
+    def finish(self, damping: Damping) -> None:
+        """Draws each element of a list towards the specific values that it occurs with. A bag
+        that is already placed well gives its elements no gradient, though each says something."""
+        tower, fields = self._tower, self._data.table.embedded
+        specific = {
+            name: self._data.bags[name]
+            for name, field in fields.items()
+            if field.type in ("category", "categories") and field.extractor == "bag"
+            if 0 < len(self._data.bags[name].rows) < 30 * len(tower.rows(name))
+        }
+        lists = [
+            name
+            for name, bags in specific.items()
+            if len(bags.rows) > np.count_nonzero(bags.lengths)
+        ]
+        if len(specific) < 2 or not lists or self._data.table.id in tower.extractors:
+            return
+        vectors = {name: unit(each) for name, each in tower.fields(specific).items()}
+        everything = total(vectors.values())
+        for name in lists:
+            table, bags = tower.rows(name), specific[name]
+            _, holders = bags.transposed
+            share = SMOOTHING * (1 - np.count_nonzero(bags.lengths) / len(bags.rows))
+            counts = tower.extractors[name].tensor(holders.lengths)[:, None]
+            length = table.norm(dim=1).mean()
+            pull = weighted_sums(unit(everything - vectors[name]), holders).mul_(
+                share / counts**0.5
+            )
+            change = pull.add_(unit(table)).mul_(length).sub_(table)
+            table.add_(change.mul_(damping[table][:, None]) if table in damping else change)
