@@ -1,0 +1,1 @@
+"""The catalogue, its indexes, and HTTP. Knows nothing of training."""

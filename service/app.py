@@ -1,0 +1,66 @@
+"""Wires routes, the worker and its background jobs into one ASGI application."""
+
+import asyncio
+import gc
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from feat2vec.model.errors import NotFound
+from feat2vec.service import index
+from feat2vec.service.errors import NotAllowed, error_body
+from feat2vec.service.logs import AccessLog
+from feat2vec.service.middleware import Gate
+from feat2vec.service.routes import embed, records, similar, status
+from feat2vec.service.settings import Settings
+from feat2vec.service.worker import Worker
+
+ROUTERS = (similar.router, embed.router, records.router, status.router, status.plain_router)
+
+
+def create_app() -> Gate:
+    settings = Settings()
+    worker, log = Worker(settings), AccessLog()
+
+    async def keep_house() -> None:
+        while True:
+            worker.metrics.flush(worker.follower)
+            log.flush()
+            await asyncio.sleep(0.25)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        index.use_one_thread()
+        sys.setswitchinterval(0.001)  # how long a pool's thread can keep the loop waiting
+        gc.freeze()
+        gc.set_threshold(50_000)  # batches make many objects and hardly any cycles
+        worker.follower.start()
+        housekeeping = asyncio.create_task(keep_house())
+        yield
+        housekeeping.cancel()
+        worker.follower.stop()
+        log.flush()
+
+    app = FastAPI(
+        title="feat2vec",
+        version=version("feat2vec"),
+        routes=[route for router in ROUTERS for route in router.routes],
+        lifespan=lifespan,
+        exception_handlers={HTTPException: _no_such_route},
+        redirect_slashes=False,
+        redoc_url=None,
+    )
+    app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    app.openapi()["security"] = [{"key": []}, {}]
+    return Gate(app, worker, settings, log)
+
+
+async def _no_such_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    kind = NotAllowed if error.status_code == 405 else NotFound
+    return JSONResponse(error_body(kind(f"{error.detail}: see /docs")), error.status_code)

@@ -1,0 +1,134 @@
+"""A base: every record embedded by one model and indexed, in a folder that workers map."""
+
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from feat2vec.model.bags import Floats
+from feat2vec.model.errors import Unavailable
+from feat2vec.model.folders import Arrays, map_arrays, new_folder, save_arrays
+from feat2vec.model.model import Model
+from feat2vec.model.pooling import unit
+from feat2vec.model.records import Record, Rows
+from feat2vec.model.schema import Schema
+from feat2vec.service import index
+from feat2vec.service.catalogue import to_json
+from feat2vec.service.links import Links, link_arrays
+from feat2vec.service.segment import Segment, hash_order, segment_arrays
+from feat2vec.service.snapshot import Part, Snapshot, View
+
+GRAPH_ENTITIES = 250_000
+"""Entities spread out so evenly that a graph only beats a scan when there are very many."""
+PROBES = 300
+
+
+def write_base(
+    folder: Path,
+    model: Model,
+    imported: Schema,
+    dataset: Mapping[str, Rows],
+    revision: int,
+    earlier: Path | None = None,
+) -> None:
+    """`earlier` is another base of the same model, whose entities are taken over."""
+    schema = model.schema.widened(imported)
+    with new_folder(folder) as draft:
+        probes = _probes(model, dataset)
+        files: dict[str, str] = {}
+        to_index: list[object] = []
+
+        def add(target: str, arrays: Arrays, graph_from: int) -> None:
+            space = model.schema.spaces[target.partition(".")[0]]
+            arrays["probes"] = np.concatenate(
+                [probes[name] for name in sorted(space & probes.keys())]
+            )
+            save_arrays(draft / files[target], arrays | hash_order(arrays["hashes"]))
+            if len(arrays["vectors"]) > index.EXACT_ROWS:
+                to_index.extend([draft / files[target], graph_from])
+
+        for name, table in model.tables.items():
+            if name in model.schema.searchable:
+                files[name] = f"{len(files)}.safetensors"
+                add(name, _table_arrays(model, schema, name, dataset[name]), index.EXACT_ROWS)
+            for field, encoder in table.encoding.encoders.items():
+                if not encoder.entities or field == table.encoding.table.id:
+                    continue
+                target = f"{name}.{field}"
+                files[target] = f"{len(files)}.safetensors"
+                if earlier is None:
+                    arrays = segment_arrays(encoder.entities, table.entity_vectors(field))
+                    add(target, arrays, GRAPH_ENTITIES)
+                else:
+                    for file in earlier.glob(f"{len(files) - 1}.*"):
+                        (draft / file.name).hardlink_to(file)
+        save_arrays(draft / "links.safetensors", link_arrays(schema, dataset))
+        if to_index:  # FAISS's threads and torch's do not get along in one process
+            run_module(index.__name__, *to_index)
+        contents = {"revision": revision, "schema": imported.model_dump(), "files": files}
+        contents["sizes"] = {file.name: file.stat().st_size for file in draft.iterdir()}
+        (draft / "base.json").write_bytes(orjson.dumps(contents))
+
+
+def is_whole(folder: Path) -> bool:
+    try:
+        sizes = orjson.loads((folder / "base.json").read_bytes())["sizes"]
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
+
+
+def open_base(folder: Path, model: Model) -> Snapshot:
+    contents = orjson.loads((folder / "base.json").read_bytes())
+    imported = Schema.model_validate(contents["schema"])
+    return Snapshot(
+        model,
+        schema=model.schema.widened(imported),
+        writable=imported.widened(model.schema),
+        views={
+            target: View(Part.of(Segment.open(folder / file)))
+            for target, file in contents["files"].items()
+        },
+        links=Links(map_arrays(folder / "links.safetensors")),
+        revision=contents["revision"],
+    )
+
+
+def run_module(module: str, *arguments: object) -> None:
+    command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
+    done = subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        raise Unavailable(f"an index could not be built: {cause}")
+
+
+def _table_arrays(model: Model, schema: Schema, name: str, rows: Rows) -> Arrays:
+    rows = rows.take(sorted(range(len(rows)), key=rows.keys.__getitem__))
+    table = schema.tables[name]
+    vectors = np.empty((len(rows), schema.model.dim), np.float32)
+    documents: list[bytes] = []
+    for start in range(0, len(rows), 4096):
+        chunk = rows.take(range(start, min(start + 4096, len(rows))))
+        documents += map(to_json, chunk.records())
+        vectors[start : start + 4096] = model.tables[name].embed(_named(table.id, chunk), True)
+    return segment_arrays(rows.keys, vectors, table.stored, rows.columns, documents)
+
+
+def _named(id_name: str | None, rows: Rows) -> list[Record]:
+    return [record | {str(id_name): key} for key, record in zip(rows.keys, rows.records())]
+
+
+def _probes(model: Model, dataset: Mapping[str, Rows]) -> dict[str, Floats]:
+    """Queries to measure recall with: for each table, whole records and single fields of them."""
+    probes = {}
+    for name, table in model.tables.items():
+        rows = dataset.get(name, Rows([], {}))
+        sample = rows.take(range(0, len(rows), len(rows) // PROBES + 1))
+        records = [] if model.schema.tables[name].refs else _named(table.encoding.table.id, sample)
+        fields = table.field_vectors(records)
+        singles = [fields[at % len(fields), at] for at in range(len(records))]
+        probes[name] = np.vstack([table.embed(records[::2]), *map(unit, singles)])
+    return probes

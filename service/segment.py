@@ -1,0 +1,131 @@
+"""An immutable run of searchable records, as flat arrays that can be mapped from a file."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from feat2vec.model.bags import Floats, Ints, Mask, offsets_of
+from feat2vec.model.fields import Field
+from feat2vec.model.folders import Arrays, map_arrays
+from feat2vec.model.records import Record, fingerprint
+from feat2vec.service.index import MOST_PACKED_BYTES, Index, Selection
+
+CACHED_FILTER_BYTES = 64 << 20
+
+
+def hashes(texts: Iterable[str]) -> Ints:
+    """Filters and links compare 64-bit hashes in place of texts."""
+    return np.fromiter(map(cache(fingerprint), texts), np.int64)
+
+
+def comparable(field: Field, keys: Sequence[Any]) -> np.ndarray[Any, Any]:
+    return np.array(keys, np.float64) if field.ordered else hashes(keys)
+
+
+class Segment:
+    def __init__(self, arrays: Arrays, path: Path | None = None) -> None:
+        self.arrays = arrays
+        self.vectors: Floats = arrays["vectors"]
+        self.index = Index(self.vectors, path)
+        self._ids, self._id_offsets = arrays["ids"].data, arrays["ids/offsets"].data
+        self._selections: dict[bytes, Selection] = {}
+        self._cached_bytes = 0
+
+    @classmethod
+    def open(cls, path: Path) -> "Segment":
+        return cls(map_arrays(path), path)
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def id(self, row: int) -> str:
+        return str(self._ids[self._id_offsets[row] : self._id_offsets[row + 1]], "utf-8")
+
+    def record(self, row: int) -> Record:
+        start, end = self.arrays["records/offsets"][row : row + 2]
+        return dict(orjson.loads(self.arrays["records"][start:end].data))
+
+    @cached_property
+    def _by_hash(self) -> tuple[Ints, Ints]:
+        if "by_hash/sorted" not in self.arrays:
+            self.arrays |= hash_order(self.arrays["hashes"])
+        return self.arrays["by_hash/sorted"], self.arrays["by_hash/rows"]
+
+    def find(self, key: str) -> int | None:
+        """The last row with this id."""
+        ordered, rows = self._by_hash
+        position = ordered.searchsorted(fingerprint(key), "right") - 1
+        return int(rows[position]) if position >= 0 and self.id(rows[position]) == key else None
+
+    def find_all(self, id_hashes: Ints) -> Ints:
+        ordered, rows = self._by_hash
+        if not len(ordered):
+            return rows
+        positions = ordered.searchsorted(id_hashes, "right") - 1
+        found: Ints = rows[positions[ordered[positions] == id_hashes]]
+        return found
+
+    def present(self, field: str) -> Mask:
+        return self.arrays[f"{field}/column/present"]
+
+    def column(self, field: str) -> tuple[np.ndarray[Any, Any], Ints]:
+        """Each comparable value of a field, and the row that holds it."""
+        return self.arrays[f"{field}/column/values"], self.arrays[f"{field}/column/rows"]
+
+    def select(self, name: bytes, test: Callable[["Segment"], Mask]) -> Selection:
+        """The rows that pass a filter, remembered under its name."""
+        selection = self._selections.get(name)
+        if selection is None:
+            selection = Selection(test(self))
+            packed = min(selection.count * self.vectors.shape[1], MOST_PACKED_BYTES)
+            size = 1000 + len(name) + len(self) + 8 * selection.count + packed
+            if self._cached_bytes + size > CACHED_FILTER_BYTES:
+                self._selections, self._cached_bytes = {}, 0
+            self._selections[name] = selection
+            self._cached_bytes += size
+        return selection
+
+    def extended(self, more: Arrays) -> "Segment":
+        joined = {}
+        for name, tail in more.items():
+            head = self.arrays[name]
+            if name.endswith("/offsets"):
+                tail = tail[1:] + head[-1]
+            elif name.endswith("/column/rows"):
+                tail = tail + len(self)
+            joined[name] = np.concatenate([head, tail])
+        return Segment(joined)
+
+
+def segment_arrays(
+    ids: Sequence[str],
+    vectors: Floats,
+    fields: dict[str, Field] | None = None,
+    columns: dict[str, list[Any]] | None = None,
+    documents: Sequence[bytes] = (),
+) -> Arrays:
+    arrays: Arrays = {"vectors": vectors, "hashes": np.fromiter(map(fingerprint, ids), np.int64)}
+    arrays["known"] = np.asarray(vectors.any(axis=1))
+    for name, texts in (("ids", [key.encode() for key in ids]), ("records", documents)):
+        arrays[name] = np.frombuffer(b"".join(texts), np.uint8)
+        arrays[f"{name}/offsets"] = offsets_of(np.fromiter(map(len, texts), np.int64))
+    for name, field in (fields or {}).items():
+        keys: list[Any] = []
+        values, counts = (columns or {})[name], []
+        for value in values:
+            found: Sequence[Any] = () if value is None else field.keys(value)
+            keys += found
+            counts.append(len(found))
+        arrays[f"{name}/column/present"] = np.array([value is not None for value in values], bool)
+        arrays[f"{name}/column/values"] = comparable(field, keys)
+        arrays[f"{name}/column/rows"] = np.repeat(np.arange(len(ids)), np.array(counts, np.int64))
+    return arrays
+
+
+def hash_order(id_hashes: Ints) -> Arrays:
+    rows = np.argsort(id_hashes, kind="stable")
+    return {"by_hash/sorted": id_hashes[rows], "by_hash/rows": rows}

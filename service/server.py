@@ -1,0 +1,65 @@
+"""Starts uvicorn and its workers."""
+
+import os
+import shutil
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+
+import uvicorn
+
+from feat2vec.model.errors import BadInput
+from feat2vec.model.storage import verify
+from feat2vec.service import logs, shelf
+from feat2vec.service.home import Beacon, is_in_use, locked
+from feat2vec.service.settings import Settings
+
+
+def serve(settings: Settings) -> None:
+    home = settings.open().migrate()
+    state = home.catalogue.state()
+    if state.served is not None:
+        verify(home.models / state.served)
+    _check_address(settings)
+    shelf.drop_from_the_future(home, state)
+    Beacon(home).reset(lambda: home.catalogue.state().revision)
+
+    with _metrics_folder() as metrics:
+        os.environ.update(settings.environment(), PROMETHEUS_MULTIPROC_DIR=metrics)
+        uvicorn.run(
+            "feat2vec.service.app:create_app",
+            factory=True,
+            host=settings.host,
+            port=settings.port,
+            workers=settings.workers,
+            log_config=logs.CONFIG,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            ws="none",
+            timeout_keep_alive=75,  # longer than a load balancer's, which then closes first
+            timeout_graceful_shutdown=20,
+        )
+
+
+@contextmanager
+def _metrics_folder() -> Iterator[str]:
+    """In memory where that can be had: writing to a mapped file on a full disk kills a process."""
+    parent = Path("/dev/shm" if os.access("/dev/shm", os.W_OK) else gettempdir())
+    for stale in parent.glob("feat2vec-metrics-*"):  # of servers that were killed
+        with suppress(OSError):
+            if time.time() - stale.stat().st_mtime > 60 and not is_in_use(stale):
+                shutil.rmtree(stale)
+    with TemporaryDirectory(prefix="feat2vec-metrics-", dir=parent) as folder, locked(Path(folder)):
+        yield folder
+
+
+def _check_address(settings: Settings) -> None:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        socket.create_server((settings.host, settings.port), family=family).close()
+    except OSError as error:
+        raise BadInput(f"cannot listen on {settings.host}:{settings.port}: {error}") from error

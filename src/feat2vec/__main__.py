@@ -1,0 +1,4 @@
+from feat2vec.cli import main
+
+if __name__ == "__main__":
+    main()

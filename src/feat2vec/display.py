@@ -1,0 +1,67 @@
+"""What the command line shows."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from feat2vec.model.report_page import figure_tables, notes
+
+if TYPE_CHECKING:
+    from feat2vec.service.registry import Entry
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar in a terminal; in a log, a line for each stage."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task, stage = bar.add_task(""), ""
+
+        def update(title: str, done: int, total: int) -> None:
+            nonlocal stage
+            bar.update(task, description=title, completed=min(done, total - 0.001), total=total)
+            if stage != (stage := title.partition(":")[0]) and not console.is_terminal:
+                print(stage, file=sys.stderr)
+
+        yield update
+
+
+def print_report(report: dict[str, Any]) -> None:
+    for header, rows in figure_tables(report["tasks"]):
+        _print_table(header, rows)
+    for note in notes(report):
+        print(note)
+
+
+def print_models(entries: Iterable["Entry"], served: str | None) -> None:
+    rows = []
+    for entry in entries:
+        status = "served before" if entry.promotion else "not promoted"
+        values = [score["value"] for score in entry.scores.values()]
+        rows.append(
+            [
+                entry.version,
+                "served" if entry.version == served else status,
+                f"{datetime.fromtimestamp(entry.created, UTC):%Y-%m-%d %H:%M} UTC",
+                f"{sum(values) / len(values):.3f}" if values else "",
+            ]
+        )
+    _print_table(["model", "status", "trained", "mean score"], rows)
+
+
+def _print_table(header: list[str], rows: list[list[str]]) -> None:
+    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    width = None if sys.stdout.isatty() else 200
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)

@@ -1,0 +1,153 @@
+"""Vectors and neighbours as files for other systems."""
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from feat2vec.model.bags import Floats
+from feat2vec.model.errors import BadInput, listed, show
+from feat2vec.model.sources.queries import duck
+from feat2vec.service import index, shelf
+from feat2vec.service.bases import open_base
+from feat2vec.service.home import Home, locked
+from feat2vec.service.queries import Query
+from feat2vec.service.search import search
+from feat2vec.service.snapshot import Snapshot
+from feat2vec.workflows import served_version
+
+
+def current_snapshot(home: Home) -> Snapshot:
+    version = served_version(home)
+    base = shelf.rebuild(home, version, at_least=home.catalogue.state().revision)
+    with locked(base, shared=True):
+        return open_base(base, home.load(version))
+
+
+def write_vectors(snapshot: Snapshot, target: str | None, folder: Path, form: str) -> list[Path]:
+    paths = []
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in snapshot.model.schema.searchable if target is None else [target]:
+        paths += _VECTOR_WRITERS[form](*_known(snapshot, name), partial(_file, folder, name))
+    return paths
+
+
+def write_neighbours(
+    snapshot: Snapshot, table: str | None, target: str | None, k: int, folder: Path, form: str
+) -> list[Path]:
+    if form not in ("parquet", "csv"):
+        raise BadInput("--top-k writes --format parquet or csv")
+    table = snapshot.model.schema.table_named(table)
+    index.use_one_thread()
+    columns: dict[str, list[Any]] = {"id": [], "rank": [], "neighbour": [], "score": []}
+    for key in _known(snapshot, table)[0]:
+        results = search(snapshot, Query(table=table, id=key, target=target, k=k)).results
+        columns["id"] += [key] * len(results)
+        columns["rank"] += range(1, len(results) + 1)
+        columns["neighbour"] += [result["id"] for result in results]
+        columns["score"] += [result["score"] for result in results]
+    folder.mkdir(parents=True, exist_ok=True)
+    path = _file(folder, f"{table}-top-{target or table}", f".{form}")
+    if form == "csv":
+        _write_csv(path, list(columns), zip(*columns.values()))
+    else:
+        arrays = {
+            n: np.array(c, object if n in ("id", "neighbour") else None) for n, c in columns.items()
+        }
+        with duck(str(path)) as connection:
+            connection.register("found", arrays).table("found").write_parquet(str(path))
+    return [path]
+
+
+def _file(folder: Path, name: str, ending: str) -> Path:
+    return folder / (re.sub(r"[^\w.-]", "_", name) + ending)
+
+
+def _known(snapshot: Snapshot, target: str) -> tuple[list[str], Floats]:
+    if target not in snapshot.views:
+        raise BadInput(f"{show(target)} has no vectors; these have: {listed(snapshot.views)}")
+    segment = snapshot.views[target].base.segment
+    rows = np.flatnonzero(segment.arrays["known"])
+    return [segment.id(row) for row in rows.tolist()], segment.vectors[rows]
+
+
+Named = Callable[[str], Path]
+
+
+def _parquet(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
+    columns = {f"c{at}": column for at, column in enumerate(np.ascontiguousarray(vectors.T))}
+    with duck(str(path := named(".parquet"))) as connection:
+        table = connection.register("t", {"id": np.array(ids, object)} | columns).table("t")
+        table.project(f"id::VARCHAR AS id, [{', '.join(columns)}] AS embedding").write_parquet(
+            str(path)
+        )
+    return [path]
+
+
+def _csv(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
+    _write_csv(
+        named(".csv"), ["id", "embedding"], zip(ids, map("[{}]".format, _texts(vectors, ",")))
+    )
+    return [named(".csv")]
+
+
+def _numpy(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
+    np.savez(named(".npz"), ids=np.array(ids, str), vectors=vectors)
+    return [named(".npz")]
+
+
+def _pgvector(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
+    escapes = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+    lines = (f"{key.translate(escapes)}\t[{text}]" for key, text in zip(ids, _texts(vectors, ",")))
+    return [_write_lines(named(".copy"), lines)]
+
+
+def _word2vec(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
+    lines = (f"{'_'.join(key.split())} {text}" for key, text in zip(ids, _texts(vectors, " ")))
+    return [_write_lines(named(".txt"), chain([f"{len(ids)} {vectors.shape[1]}"], lines))]
+
+
+def _projector(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
+    return [
+        _write_lines(named("-vectors.tsv"), _texts(vectors, "\t")),
+        _write_lines(named("-metadata.tsv"), (" ".join(key.split()) for key in ids)),
+    ]
+
+
+_VECTOR_WRITERS = {
+    "parquet": _parquet,
+    "csv": _csv,
+    "numpy": _numpy,
+    "pgvector": _pgvector,
+    "word2vec": _word2vec,
+    "projector": _projector,
+}
+
+
+def _texts(vectors: Floats, separator: str) -> Iterator[str]:
+    for vector in vectors:
+        numbers = orjson.dumps(vector, option=orjson.OPT_SERIALIZE_NUMPY)
+        yield numbers[1:-1].decode().replace(",", separator)
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> Path:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{line}\n" for line in lines)
+    return path
+
+
+def _write_csv(path: Path, header: list[str], rows: Iterable[tuple[Any, ...]]) -> None:
+    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
+
+    def safe(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and re.match(r"\s*[=+\-@](?![\d.]+$)", cell)
+        return f"'{cell}" if is_formula else cell
+
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(chain([header], (list(map(safe, row)) for row in rows)))

@@ -1,0 +1,208 @@
+"""What the commands do to a home: train, promote, roll back, prune and evaluate."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from feat2vec.model import storage
+from feat2vec.model.errors import BadInput, Conflict, Feat2VecError, Unavailable
+from feat2vec.model.model import Model
+from feat2vec.model.report_page import report_page
+from feat2vec.model.schema import read_config
+from feat2vec.model.sources import read_sources, read_table
+from feat2vec.service import registry, shelf
+from feat2vec.service.home import Home, is_in_use, locked
+from feat2vec.service.imports import Import, plan_import
+from feat2vec.service.registry import Registry
+
+if TYPE_CHECKING:
+    from feat2vec.model.training.fit import Progress
+
+KEPT_BEFORE_SERVED = 2
+SWAP_SECONDS = 60
+
+
+class Refused(Feat2VecError):
+    """The promotion check failed."""
+
+    code = "refused"
+
+
+class Options(NamedTuple):
+    promote: bool = True
+    force: bool = False
+    allow_shrink: bool = False
+    allow_schema_change: bool = False
+    warm_start: bool = False
+
+
+class Trained(NamedTuple):
+    model: Model
+    changes: dict[str, tuple[int, int]]
+    """For each table, how many records the import wrote and deleted."""
+    regressions: list[str]
+    """Why neither the import nor the promotion took place, if they did not."""
+
+
+def train(home: Home, config: Path, options: Options, progress: "Progress") -> Trained:
+    """Until its one transaction at the very end, nothing that a server reads is touched."""
+    schema, folder = read_config(config)
+    with _only_trainer(home.migrate()):
+        progress("reading", 0, 1)
+        sources = read_sources(schema, folder)
+        plan = plan_import(
+            home.catalogue, sources, options.allow_shrink, options.allow_schema_change
+        )
+        earlier = home.load(served_version(home)) if options.warm_start else None
+
+        from feat2vec.model.training import run  # after all that can fail without torch
+
+        model = run.train(plan.schema, plan.dataset, folder, progress, home.features, earlier)
+        checks = options.promote and not options.force
+        regressions = Registry(home.database).regressions(model.report["scores"]) if checks else []
+        _store(home, model, None if regressions else plan, options.promote, progress)
+    changes = {
+        name: (len(table.upserts), len(table.deletes)) for name, table in plan.tables.items()
+    }
+    if not regressions:
+        _settle(home)
+    return Trained(model, changes, regressions)
+
+
+def _store(
+    home: Home, model: Model, plan: Import | None, promote: bool, progress: "Progress"
+) -> None:
+    marker = home.models / f".{model.version}.unregistered"
+    marker.touch()
+    progress("saving", 0, 1)
+    storage.save(model, home.models / model.version, {"report.html": report_page(model)})
+    with shelf.building(home, model.version):
+        if plan:
+            progress("indexing", 0, 1)
+            state = plan.start._replace(import_id=plan.id)
+            shelf.add(home, model, plan.schema, plan.dataset, state)
+        progress("importing", 0, 1)
+        with home.database.writing() as connection:
+            registry.register(connection, model)
+            if plan:
+                plan.apply(connection)
+            if plan and promote:
+                registry.promote(connection, model.version)
+    marker.unlink()
+
+
+@contextmanager
+def _only_trainer(home: Home) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(home.models, wait=False))
+        except BlockingIOError:
+            raise Conflict(f"another training run is using {home.path}") from None
+        _sweep(home)
+        try:
+            yield
+        except BaseException:
+            with suppress(Unavailable, OSError):
+                _sweep(home)
+            raise
+
+
+def _sweep(home: Home) -> None:
+    """Removes what failed or killed training runs left behind."""
+    for draft in home.models.glob(".*.draft"):
+        shutil.rmtree(draft)
+    for marker in home.models.glob(".*.unregistered"):
+        version = marker.stem.removeprefix(".")
+        if all(entry.version != version for entry in Registry(home.database).entries()):
+            _remove(home.models / version, home.indexes / version)
+        marker.unlink()
+
+
+def served_version(home: Home) -> str:
+    served = home.catalogue.state().served
+    if served is None:
+        raise BadInput(f"{home.path} serves no model yet: run `feat2vec train`")
+    return served
+
+
+def promote(home: Home, version: str, force: bool) -> None:
+    models = Registry(home.migrate().database)
+    scores = models.get(version).scores
+    if not force and (regressions := models.regressions(scores)):
+        raise Refused(f"{version} is not promoted: {'; '.join(regressions)}. --force overrides")
+    _prepare(home, version)
+    with home.database.writing() as connection:
+        registry.promote(connection, version)
+    _settle(home)
+
+
+def roll_back(home: Home) -> str:
+    history = Registry(home.migrate().database).history()
+    if len(history) < 2:
+        raise BadInput("no model was served before this one")
+    _prepare(home, history[1].version)
+    with home.database.writing() as connection:
+        registry.roll_back(connection, history[0].version, history[1].version)
+    _settle(home)
+    return history[1].version
+
+
+def prune(home: Home) -> list[str]:
+    """Keeps the served model, the two before it, any in use, and newer ones yet to be promoted."""
+    models = Registry(home.migrate().database)
+    history, pruned = models.history(), []
+    for entry in models.entries() if history else ():
+        is_kept = entry in history[: 1 + KEPT_BEFORE_SERVED] or _is_held(home, entry.version)
+        is_waiting = entry.promotion is None and entry.created > history[0].created
+        if not is_kept and not is_waiting:
+            models.forget(entry.version)
+            _remove(home.models / entry.version, home.indexes / entry.version)
+            pruned.append(entry.version)
+    return pruned
+
+
+def evaluate(home: Home, version: str, test: Path, table: str | None) -> list[dict[str, Any]]:
+    model = home.load(version)
+    tables = model.schema.tables
+    if table is None:
+        telling = [name for name, spec in tables.items() if spec.refs or spec.label]
+        table = telling[0] if len(telling) == 1 else None
+    name = model.schema.table_named(table)
+    source = tables[name].model_copy(update={"source": test.name})
+    rows = read_table(name, source, test.parent)[1]
+    catalogue = {name: home.catalogue.rows(name, spec) for name, spec in tables.items()}
+
+    from feat2vec.model import evaluation
+
+    return evaluation.evaluate(model, catalogue, name, rows)
+
+
+def _prepare(home: Home, version: str) -> None:
+    """All that can go wrong with a promotion, before it."""
+    home.load(version).check_finite()
+    shelf.rebuild(home, version, at_least=home.catalogue.state().revision)
+
+
+def _settle(home: Home) -> None:
+    """Waits until this host's workers serve the present state, then drops stale indexes."""
+    state, deadline = home.catalogue.state(), time.monotonic() + SWAP_SECONDS
+    present = (state.served, state.import_id)
+    while time.monotonic() < deadline and any(
+        is_in_use(base) for base in shelf.bases_of(home) if shelf.covers(base) != present
+    ):
+        time.sleep(0.02)
+    for entry in Registry(home.database).history()[2:]:
+        if not _is_held(home, entry.version):
+            _remove(home.indexes / entry.version)
+
+
+def _is_held(home: Home, version: str) -> bool:
+    return any(map(is_in_use, [home.indexes / version, *shelf.bases_of(home, version)]))
+
+
+def _remove(*folders: Path) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
