@@ -1,0 +1,63 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import feat2vec
+from tests import data
+from tests.programs import Postgres, Site
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    cluster = Postgres()
+    yield cluster
+    cluster.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def new_database(request):
+    if request.param == "sqlite":
+        return lambda: ""
+    return request.getfixturevalue("postgres").new_database
+
+
+@pytest.fixture
+def site(tmp_path, new_database):
+    """An empty site, on each database in turn."""
+    made = Site(tmp_path, new_database())
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def sqlite_site(tmp_path):
+    made = Site(tmp_path)
+    yield made
+    made.close()
+
+
+@pytest.fixture(scope="session")
+def shop_site(tmp_path_factory):
+    """A trained catalogue that tests only read."""
+    made = Site(tmp_path_factory.mktemp("shop")).fill(model="")
+    made.train()
+    yield made
+    made.close()
+
+
+@pytest.fixture(scope="session")
+def shop(shop_site):
+    return shop_site.serve()
+
+
+@pytest.fixture(scope="session")
+def model():
+    return feat2vec.train(data.catalogue(data.items()))

@@ -1,0 +1,158 @@
+# ruff: noqa: E501
+import gzip
+import json
+from datetime import date
+
+import pandas as pd
+import polars as pl
+import psycopg
+import pyarrow as pa
+import pytest
+
+from feat2vec.model.errors import BadInput
+from feat2vec.model.schema import read_config
+from feat2vec.model.sources import read_sources
+
+FIELDS = {
+    "name": "text",
+    "prix été": "number",
+    "tags": "categories",
+    "day": "date",
+    "ok": "boolean",
+}
+HEADER = "id,name,prix été,tags,day,ok\n"
+CLEAN = HEADER + '007,"Tea, green",1234.5,a|b,2024-03-01,true\n8,Café,,b,2024-03-20,false\n'
+RECORDS = [
+    {"id": "007", "name": "Tea, green", "prix été": 1234.5, "tags": ["a", "b"], "day": "2024-03-01", "ok": True},
+    {"id": "8", "name": "Café", "tags": ["b"], "day": "2024-03-20", "ok": False},
+]  # fmt: skip
+
+
+def read(folder, source, fields=FIELDS, **keys):
+    schema, _ = read_config(
+        {"tables": {"t": {"source": source, "id": "id", "fields": fields, **keys}}}
+    )
+    rows = read_sources(schema, folder).rows["t"]
+    return [{"id": key} | record for key, record in zip(rows.keys, rows.records())]
+
+
+def read_file(folder, name, content, **options):
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return read(folder, name, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("clean.csv", CLEAN),
+        ("zipped.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)),
+        ("odd [1].csv", CLEAN),
+        ("windows.csv", "\ufeff" + CLEAN.replace("\n", "\r\n")),
+        ("title.csv", "Stock list, by name\n\n" + CLEAN.replace("\n8", "\n,,,,,\n\n8") + ",,,,,\n"),
+        ("header.csv", CLEAN.replace(HEADER, " ID ,Name,PRIX E\u0301TE\u0301,Tags,Day,OK\n")),
+        ("joined.csv", CLEAN.replace("\n8", f"\n{HEADER}8")),
+        ("german.csv", HEADER.replace(",", ";") + "007;Tea, green;1.234,5;a, b;01.03.2024;Yes\n8;Café;NA;b;20.03.2024;no\n"),
+        ("us.tsv", HEADER.replace(",", "\t") + '007\tTea, green\t1,234.50\t["a", "b"]\t3/1/2024\t1\n8\tCafé\tnull\tb\t3/20/2024\t0\n'),
+        ("lines.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
+        ("list.json", json.dumps(RECORDS, indent=1)),
+        ("wrapped.json", json.dumps({"count": 2, "products": RECORDS})),
+    ],
+)  # fmt: skip
+def test_files_as_people_save_them(tmp_path, name, content):
+    assert read_file(tmp_path, name, content) == RECORDS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", CLEAN.replace("tags", "labels"), "a.csv: no column 'tags'"),
+        ("a.csv", CLEAN.replace("1234.5", "cheap"), "line 2, column 'prix été': expected a number"),
+        ("a.csv", CLEAN.replace("1234.5", "NaN"), "line 2, column 'prix été'"),
+        ("a.csv", CLEAN.replace("\n8,", "\n007,"), "line 3: the id '007' is also at .*line 2"),
+        ("a.csv", CLEAN.replace("\n8,", "\n,"), "line 3: 'id' is empty"),
+        ("a.csv", CLEAN + "9,short\n", "line 4: 2 cells, but the header has 6"),
+        ("a.csv", CLEAN + "9,a,b,1,c,2024-01-01,no\n", "line 4: 7 cells"),
+        ("a.csv", CLEAN + '9,"open,1,a,2024-01-01,no\n', "line 4: check its quotes"),
+        ("a.csv", CLEAN.replace("2024-03-01", "01/03/2024"), "line 2, column 'day'.*day_first"),
+        ("a.csv", CLEAN.replace("1234.5", '"1,234"'), "line 2.*decimal"),
+        ("a.csv", HEADER.replace(",", ";") + "1;a;1.234;a;;\n", "line 2.*decimal"),
+        ("a.csv", CLEAN.encode("cp1252"), "not UTF-8"),
+        ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
+        ("a.csv", "", "the file is empty"),
+        ("a.csv.gz", CLEAN, "cannot be read"),
+        ("a.xlsx", b"PK", "a workbook; save its sheet as CSV"),
+        ("a.parquet", CLEAN, "a.parquet"),
+        ("a.jsonl", json.dumps(RECORDS[0]) + '\n{"id": 2, "ok": NaN}', "line 2: invalid JSON near.*NaN"),
+        ("a.jsonl", json.dumps(RECORDS[0]) + "\n[1]", "line 2: expected an object"),
+        ("a.jsonl", json.dumps(RECORDS[1]), "no column 'prix été'"),
+    ],
+)  # fmt: skip
+def test_a_bad_file_names_its_place(tmp_path, name, content, message):
+    with pytest.raises(BadInput, match=message):
+        read_file(tmp_path, name, content)
+
+
+def test_a_glob_joins_files_and_errors_name_the_right_one(tmp_path):
+    for number, record in enumerate(RECORDS):
+        (tmp_path / f"part{number}.jsonl").write_text(json.dumps({"prix été": None} | record))
+    assert read(tmp_path, "part*.jsonl") == RECORDS
+    (tmp_path / "part2.jsonl").write_text(json.dumps(RECORDS[0]))
+    with pytest.raises(BadInput, match=r"part2\.jsonl, line 1: .* also at .*part0\.jsonl"):
+        read(tmp_path, "part*.jsonl")
+    with pytest.raises(BadInput, match="no such file"):
+        read(tmp_path, "nothing*.csv")
+
+
+def test_na_is_a_gap_unless_the_column_holds_codes(tmp_path):
+    rows = "id,land,colour\n1,NA,NA\n2,DE,red\n3,FR,green\n4,US,blue\n"
+    records = read_file(tmp_path, "a.csv", rows, fields={"land": "category", "colour": "category"})
+    assert records[0] == {"id": "1", "land": "NA"}
+
+
+def test_vectors_share_one_length(tmp_path):
+    with pytest.raises(BadInput, match="row 2, column 'v': expected 2 numbers, got 1"):
+        read(tmp_path, [{"id": 1, "v": [1, 2]}, {"id": 2, "v": [1]}], {"v": "vector"})
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.Table.from_pylist, list])
+def test_data_frames(tmp_path, frame):
+    typed = [record | {"day": date.fromisoformat(record["day"])} for record in RECORDS]
+    assert read(tmp_path, frame(typed)) == RECORDS
+
+
+def test_parquet(tmp_path):
+    frame = pd.DataFrame(RECORDS)
+    frame["day"] = pd.to_datetime(frame["day"], utc=True).dt.tz_convert("Asia/Tokyo")
+    frame.to_parquet(tmp_path / "a[1].parquet")
+    assert read(tmp_path, "a[1].parquet") == RECORDS
+
+
+def test_a_query_on_postgresql(tmp_path, postgres, monkeypatch):
+    monkeypatch.setenv("SHOP_DB", url := postgres.new_database())
+    with psycopg.connect(url) as connection:
+        connection.execute(
+            'CREATE TABLE p (id text, name text, "prix été" numeric, tags text[], day date, ok bool);'
+            "INSERT INTO p VALUES ('007', 'Tea, green', 1234.50, '{a,b}', '2024-03-01', true),"
+            "('8', 'Café', NULL, '{b}', '2024-03-20', false)"
+        )
+    assert read(tmp_path, "env:SHOP_DB", query="SELECT * FROM p WHERE name LIKE '%'") == RECORDS
+    with pytest.raises(BadInput, match='"missing" does not exist') as failure:
+        read(tmp_path, "env:SHOP_DB", query="SELECT * FROM missing")
+    assert "hunter2" not in str(failure.value)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"id": "id", "feilds": {}}, "tables.t.feilds: unknown key"),
+        ({"id": "id", "fields": {"a": "txt"}}, "tables.t.fields.a.*'text'"),
+        ({"id": "id", "fields": {"a": {"type": "category", "extractor": "cnn"}}}, "are: bag"),
+        ({"id": "id", "fields": {"id": "text"}}, "cannot also be a field"),
+        ({"id": "id", "fields": {"a": {"type": "text", "embed": False}}}, "no embedded field"),
+        ({"id": "id", "fields": {"a": {"type": "ref", "table": "t"}}}, "has no `id`"),
+        ({"fields": {k: {"type": "ref", "table": "x"} for k in "ab"}}, "no table with an id"),
+    ],
+)
+def test_a_bad_config_names_its_key(table, message):
+    with pytest.raises(BadInput, match=message):
+        read_config({"tables": {"t": table}})

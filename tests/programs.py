@@ -1,0 +1,175 @@
+"""Real processes for tests: the command line, the server and PostgreSQL."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psycopg
+import pytest
+
+from feat2vec import workflows
+from feat2vec.service.home import Home
+from tests import data
+
+COMMAND = [sys.executable, "-P", "-m", "feat2vec"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def missing(program):
+    if os.environ.get("REQUIRE_PROGRAMS"):
+        pytest.fail(f"{program} is not installed")
+    pytest.skip(f"{program} is not installed, so its tests did not run")
+
+
+class Site:
+    """A folder with sources, a config and a home."""
+
+    def __init__(self, folder, database_url="", home="home"):
+        self.folder, self.database_url, self.servers = folder, database_url, []
+        self.home = Home(folder / home, database_url)
+        self.environment = {k: v for k, v in os.environ.items() if not k.startswith("FEAT2VEC_")}
+        self.environment |= {
+            "FEAT2VEC_HOME": str(self.home.path),
+            "FEAT2VEC_DATABASE_URL": database_url,
+        }
+
+    def fill(self, items=None, likes=None, model="epochs = 2"):
+        data.write_lines(self.folder / "items.jsonl", data.items() if items is None else items)
+        if likes is not None:
+            data.write_lines(self.folder / "likes.jsonl", likes)
+        config = data.CONFIG.format(model=model) + ("" if likes is None else data.LIKES)
+        (self.folder / "feat2vec.toml").write_text(config)
+        return self
+
+    def train(self, **options):
+        config, chosen = self.folder / "feat2vec.toml", workflows.Options(**options)
+        return workflows.train(self.home, config, chosen, lambda *_: None).model.version
+
+    def start(self, *arguments, **options):
+        return subprocess.Popen(
+            [*COMMAND, *arguments], cwd=self.folder, env=self.environment, text=True, **options
+        )
+
+    def run(self, *arguments, status=0):
+        process = self.start(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        output, errors = process.communicate(timeout=300)
+        assert process.returncode == status, errors
+        assert "Traceback" not in errors
+        return errors.splitlines()[-1] if status else output
+
+    def serve(self, *flags, until="/readyz"):
+        self.servers.append(Server(self, flags, until))
+        return self.servers[-1]
+
+    def close(self):
+        for server in self.servers:
+            server.kill()
+        self.home.database.engine.dispose()
+
+
+class Server:
+    def __init__(self, site, flags, until):
+        self.port = free_port()
+        self.url, self.log = f"http://127.0.0.1:{self.port}", site.folder / f"{self.port}.log"
+        with self.log.open("w") as log:
+            arguments = ["serve", "--port", str(self.port), *flags]
+            self.process = site.start(*arguments, stdout=log, stderr=log, start_new_session=True)
+        # A connection for each request, so that they spread over the workers.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        self.http = httpx.Client(base_url=self.url, timeout=60, limits=limits)
+        workers = int(flags[flags.index("--workers") + 1]) if "--workers" in flags else 1
+        eventually(lambda: self._answers(until))
+        if until == "/readyz":
+            eventually(lambda: self.log.read_text().count("serving the model") >= workers)
+
+    def _answers(self, path):
+        assert self.process.poll() is None, self.log.read_text()
+        with suppress(httpx.TransportError):
+            return self.http.get(path).is_success
+
+    def ask(self, method, path, body=None, status=200):
+        response = self.http.request(method, path, json=body)
+        assert response.status_code == status, response.text
+        return response.json() if status == 200 else response.json()["error"]
+
+    def results(self, **query):
+        return self.ask("POST", "/similar", query)["results"]
+
+    def ids(self, **query):
+        return [result["id"] for result in self.results(**query)]
+
+    def put(self, *records, table="items"):
+        return self.ask("PUT", f"/tables/{table}/records", {"records": records})
+
+    def record(self, key):
+        response = self.http.get(f"/tables/items/records/{key}")
+        assert response.status_code in (200, 404), response.text
+        return response.json().get("record")
+
+    def kill(self):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        self.http.close()
+
+
+class Postgres:
+    """A cluster of its own, so that a test can stop it."""
+
+    def __init__(self):
+        found = shutil.which("initdb") or max(
+            Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+        )
+        if found is None:
+            missing("PostgreSQL")
+        self._programs, self._port, self._count = Path(found).resolve().parent, free_port(), 0
+        self._folder = Path(tempfile.mkdtemp())
+        self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run("initdb", "-D", "data", "-U", "tester", "-A", "trust", "-E", "UTF8", "--no-sync")
+        self.start()
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, *arguments]
+        subprocess.run(
+            command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL
+        )
+
+    def start(self):
+        options = f"-p {self._port} -h 127.0.0.1 -k '' -c fsync=off"
+        self._run("pg_ctl", "start", "-w", "-D", "data", "-l", "log", "-o", options)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-w", "-D", "data", "-m", "immediate")
+
+    def new_database(self):
+        self._count += 1
+        server = f"postgresql://tester:hunter2@127.0.0.1:{self._port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE test{self._count}")
+        return f"{server}/test{self._count}"
+
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self._folder)

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from feat2vec.model.folders import save_arrays
+from feat2vec.model.pooling import unit
+from feat2vec.service import index
+from tests import data
+
+COUNT, DIM = 40_000, 24
+RANDOM = np.random.default_rng(0)
+CLUSTERS = RANDOM.integers(40, size=COUNT)
+CENTRES = RANDOM.normal(size=(40, DIM))
+VECTORS = unit(CENTRES[CLUSTERS] + 0.5 * RANDOM.normal(size=(COUNT, DIM))).astype(np.float32)
+VECTORS[1000:1100] = VECTORS[7]
+NEAR = unit(VECTORS[:100] + 0.05 * RANDOM.normal(size=(100, DIM))).astype(np.float32)
+FAR = unit(RANDOM.normal(size=(400, DIM))).astype(np.float32)
+MASKS = {"none": None}
+for share in (0.5, 0.1, 0.025):
+    MASKS |= {
+        f"random {share}": RANDOM.random(COUNT) < share,
+        f"clustered {share}": 40 * share > CLUSTERS,
+    }
+
+
+@pytest.fixture(scope="module", params=["graph", "scan"])
+def built(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("index") / "0.safetensors"
+    save_arrays(path, {"vectors": VECTORS, "probes": FAR[100:]})
+    index.build(path, graph_from=0 if request.param == "graph" else COUNT)
+    index.use_one_thread()
+    return index.Index(VECTORS, path)
+
+
+@pytest.mark.parametrize("name", MASKS)
+@pytest.mark.parametrize("queries", [NEAR, FAR[:100]], ids=["near", "far"])
+def test_recall_holds_under_any_filter(built, name, queries):
+    among = None if MASKS[name] is None else index.Selection(MASKS[name])
+    allowed = np.arange(COUNT) if among is None else among.rows
+    found = []
+    for query in queries:
+        rows, scores = built.top(query, 10, among)
+        assert len(rows) == 10 and np.isin(rows, allowed).all()
+        found.append(scores >= np.sort(VECTORS[allowed] @ query)[-10] - 1e-6)
+    assert np.mean(found) >= 0.98
+
+
+def test_ties_go_by_row_however_many_they_are(built):
+    assert built.top(VECTORS[7], 5)[0].tolist() == [7, 1000, 1001, 1002, 1003]
+
+
+def test_k_results_come_back_although_the_nearest_are_all_hidden(built):
+    hidden = np.argsort(-VECTORS @ NEAR[0])[:500]
+    rows, _ = built.top(NEAR[0], 10, visible=lambda rows: rows[~np.isin(rows, hidden)])
+    assert len(rows) == 10 and not np.isin(rows, hidden).any()
+
+
+def test_a_large_table_is_indexed_and_searched_through_the_product(sqlite_site):
+    sqlite_site.fill(data.items(12_000), model="epochs = 1").train()
+    assert len(list(sqlite_site.home.indexes.glob("*/*/*.faiss"))) == 1
+    server, found = sqlite_site.serve(), []
+    for number in range(20_000, 20_050):
+        query = {"record": data.item(number), "filter": {"in_stock": True}}
+        found.append(len(set(server.ids(**query)) & set(server.ids(**query, exact=True))))
+    assert np.mean(found) >= 9.8

@@ -1,0 +1,188 @@
+import numpy as np
+import pytest
+
+import feat2vec
+from tests import data
+
+ITEMS = {item["id"]: item for item in data.items()}
+NEW = {key: value for key, value in data.item(1001).items() if key != "id"}
+
+
+@pytest.fixture(scope="module")
+def vectors(shop):
+    rows = shop.ask("POST", "/embed", {"records": list(ITEMS.values())})["data"]
+    return dict(zip(ITEMS, np.array([row["embedding"] for row in rows], np.float32)))
+
+
+def brute_force(vectors, query, k=10, leave_out=()):
+    keys = sorted(vectors.keys() - set(leave_out), key=lambda key: (-vectors[key] @ query, key))
+    return keys[:k]
+
+
+def test_embed_gives_the_vector_that_is_searched_and_that_python_gives(shop, shop_site, vectors):
+    for result in shop.results(id="i0", k=20, include=["embedding", "record"]):
+        assert np.array_equal(np.float32(result["embedding"]), vectors[result["id"]])
+        assert result["record"] == ITEMS[result["id"]]
+        assert result["score"] == pytest.approx(vectors["i0"] @ vectors[result["id"]], abs=1e-6)
+    model = feat2vec.load(next(shop_site.home.models.iterdir()))
+    assert np.array_equal(model.embed([ITEMS["i7"]])[0], vectors["i7"])
+    assert model.similar(id="i7") == shop.results(id="i7")
+    assert np.linalg.norm(vectors["i7"]) == pytest.approx(1, abs=1e-6)
+
+
+def test_unknown_and_missing_values(shop):
+    records = [
+        {"brand": "brand0x0"},
+        {"brand": "brand0x0", "tags": ["novel"], "title": "", "price": None},
+        {"brand": "novel", "tags": [], "in_stock": True},
+    ]
+    plain, padded, empty = shop.ask("POST", "/embed", {"records": records})["data"]
+    assert padded == plain | {"index": 1, "unknown": {"tags": ["novel"]}}
+    assert empty == {"index": 2, "embedding": None, "unknown": {"brand": ["novel"]}}
+    assert shop.ask("POST", "/similar", {"record": records[1]})["unknown"] == {"tags": ["novel"]}
+    assert "knows none" in shop.ask("POST", "/similar", {"record": records[2]}, 422)["message"]
+
+
+def test_every_form_of_query_matches_brute_force(shop, vectors):
+    own = vectors["i5"]
+    assert shop.ids(id="i5") == brute_force(vectors, own, leave_out=["i5"])
+    assert shop.ids(record=ITEMS["i5"], exact=True) == shop.ids(id="i5")
+    assert shop.ids(vector=(own * 1e30).tolist(), k=3) == brute_force(vectors, own, 3)
+    basket = (vectors["i1"] + vectors["i2"]) / 2 - vectors["i7"]
+    assert shop.ids(positive=["i1", ITEMS["i2"]], negative=["i7"]) == brute_force(
+        vectors, basket, leave_out=["i1", "i2", "i7"]
+    )
+
+
+def test_exclude_min_score_and_k(shop):
+    first = shop.results(id="i5", k=13)
+    assert shop.results(id="i5", exclude=[r["id"] for r in first[:3]] + [404]) == first[3:]
+    assert shop.results(id="i5", min_score=first[3]["score"]) == first[:4]
+    assert len(shop.ids(id="i5", k=1000)) == 299
+
+
+def test_field_weights_multiply_the_models_own(shop):
+    silenced = dict.fromkeys(["title", "tags", "price", "added"], 0)
+    assert shop.ids(record=NEW, field_weights=silenced) == shop.ids(record={"brand": NEW["brand"]})
+    plain, doubled = (
+        shop.results(id="i5", k=1, filter={"id": "i11"}, include=["explanation"], field_weights=w)[
+            0
+        ]["explanation"]
+        for w in ({}, {"brand": 2})
+    )
+    assert doubled["brand"] / doubled["tags"] == pytest.approx(
+        2 * plain["brand"] / plain["tags"], rel=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {"id": "i5"},
+        {"record": NEW, "target": "items.tags"},
+        {"positive": ["i1", NEW], "negative": ["i2"]},
+    ],
+)
+def test_explanations_sum_to_the_score(shop, query):
+    results = shop.results(**query, include=["explanation"])
+    assert [result["id"] for result in results] == shop.ids(**query)
+    for result in results:
+        assert sum(result["explanation"].values()) == pytest.approx(result["score"], abs=1e-5)
+
+
+def test_group_by_keeps_the_best_of_each_group(shop):
+    expected, sizes = [], {}
+    for key in shop.ids(id="i5", k=1000):
+        brand = ITEMS[key]["brand"]
+        sizes[brand] = sizes.get(brand, 0) + 1
+        expected += [key] * (sizes[brand] <= 2)
+    assert shop.ids(id="i5", k=12, group_by="brand", group_size=2) == expected[:12]
+    assert shop.ids(id="i5", k=100, group_by="brand", group_size=2) == expected
+    assert len(shop.ids(id="i5", group_by="in_stock")) == 2
+
+
+def test_diversity_spreads_the_results(shop, vectors):
+    def likeness(keys):
+        return np.mean([vectors[a] @ vectors[b] for a in keys for b in keys])
+
+    plain, varied = shop.ids(id="i5"), shop.ids(id="i5", diversity=0.7)
+    assert (varied[0], len(set(varied))) == (plain[0], 10)
+    assert likeness(varied) < likeness(plain) - 0.05
+
+
+def test_a_batch_answers_like_single_queries(shop):
+    queries = [{"id": "i1"}, {"record": NEW, "target": "items.price", "k": 2}]
+    answer = shop.ask("POST", "/similar/batch", {"queries": queries})
+    assert [row["results"] for row in answer["data"]] == [shop.results(**q) for q in queries]
+    error = shop.ask("POST", "/similar/batch", {"queries": [{"id": "i1"}, {"id": "x"}]}, 404)
+    assert error["message"].startswith("query 1")
+
+
+def test_info(shop):
+    info = shop.ask("GET", "/info")
+    assert (info["dim"], info["tables"]["items"]["records"]) == (32, 300)
+    assert (info["targets"]["items.brand"], info["limits"]["records"]) == (24, 1000)
+    assert shop.ids(id="i1", model=info["model"])
+
+
+def nested(depth):
+    return {"price": 1} if depth == 1 else {"$not": nested(depth - 1)}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "field"),
+    [
+        ("/similar", {"id": "nothing"}, 404, "id"),
+        ("/similar", {"id": "i1", "table": "nothing"}, 404, "table"),
+        ("/similar", {"id": "i1", "target": "nothing"}, 404, "target"),
+        ("/similar", {"id": "i1", "model": "older"}, 409, "model"),
+        ("/similar", {}, 422, None),
+        ("/similar", {"id": "i1", "record": NEW}, 422, None),
+        ("/similar", {"id": "i1", "top": 3}, 422, "top"),
+        ("/similar", {"id": "i1", "k": 1001}, 422, "k"),
+        ("/similar", {"id": {"brand": "brand0x0"}}, 422, "id"),
+        ("/similar", {"id": "i1", "target": "items.in_stock"}, 422, "target"),
+        ("/similar", {"id": "i1", "target": "items.tags", "filter": {"price": 1}}, 422, "target"),
+        ("/similar", {"id": "i1", "field_weights": {"colour": 2}}, 422, "colour"),
+        ("/similar", {"id": "i1", "group_by": "colour"}, 422, "colour"),
+        ("/similar", {"id": "i1", "filter": {"colour": "red"}}, 422, "colour"),
+        ("/similar", {"id": "i1", "filter": {"price": {"$near": 1}}}, 422, "price"),
+        ("/similar", {"id": "i1", "filter": {"price": "cheap"}}, 422, "price"),
+        ("/similar", {"id": "i1", "filter": {"brand": {"$gt": "a"}}}, 422, "brand"),
+        ("/similar", {"vector": [1, 2]}, 422, "vector"),
+        ("/similar", {"vector": [0] * 32}, 422, "vector"),
+        ("/similar", {"positive": ["i1"], "negative": ["i1"]}, 422, "negative"),
+        ("/embed", {"records": [{"colour": "red"}]}, 422, "colour"),
+        ("/embed", {"records": [{"price": "cheap"}]}, 422, "price"),
+        ("/embed", {"records": [{"title": "a\0"}]}, 422, "title"),
+        ("/predict", {"records": [NEW]}, 422, "table"),
+        ("/embed", {"records": [{}] * 1001}, 413, "records"),
+        ("/embed", {"records": [{"title": "x" * 100_001}]}, 413, "title"),
+        ("/embed", {"records": [{"title": "x" * (17 << 20)}]}, 413, None),
+        ("/similar", {"id": "x" * 257}, 413, "id"),
+        ("/similar", {"id": "i1", "exclude": ["x"] * 10_001}, 413, "exclude"),
+        ("/similar", {"id": "i1", "filter": {"brand": {"$in": ["x"] * 10_001}}}, 413, "brand"),
+        ("/similar", {"id": "i1", "filter": nested(9)}, 413, "filter"),
+        ("/similar", {"id": "i1", "filter": {"$or": [{"price": 1}] * 101}}, 413, "filter"),
+        ("/similar/batch", {"queries": [{"id": "i1"}] * 101}, 413, "queries"),
+        ("/nothing", {}, 404, None),
+        ("/info", {}, 405, None),
+    ],
+)
+def test_errors_have_one_shape_and_name_the_field(shop, path, body, status, field):
+    error = shop.ask("POST", path, body, status)
+    assert (sorted(error), error["field"]) == (["code", "field", "message"], field)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"", b"{", b"[]", b'{"record": {"price": NaN}}', b'{"id": "\\ud800"}', b"\xff", b"[" * 5000],
+)
+def test_a_body_that_is_not_json_is_a_422(shop, body):
+    assert shop.http.post("/similar", content=body).status_code == 422
+
+
+def test_a_body_without_a_length_is_limited_too(shop):
+    assert (
+        shop.http.post("/embed", content=(b" " * (1 << 20) for _ in range(17))).status_code == 413
+    )
