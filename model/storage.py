@@ -31,6 +31,7 @@ def save(model: Model, path: Path, extra_files: dict[str, str] | None = None) ->
             tables[name] = {
                 "vocabularies": table.encoding.states,
                 "field_weights": table.field_weights,
+                "slack": table.slack,
                 "encoders": {field: backbone.digest for field, backbone in backbones.items()},
                 "label": model.heads[name].state if name in model.heads else None,
             }
@@ -71,7 +72,9 @@ def load(folder: Path, cache: FeatureCache | None = None) -> Model:
             if field.extractor not in WEIGHTED_SUMS
         }
         embeddings = arrays[f"{name}/embeddings"]
-        tables[name] = TableModel(encoding, embeddings, saved["field_weights"], parameters)
+        tables[name] = TableModel(
+            encoding, embeddings, saved["field_weights"], saved["slack"], parameters
+        )
         if table.label:
             heads[name] = Head(table, saved["label"], _under(f"{name}/label/", arrays))
     report = orjson.loads((folder / "report.json").read_bytes())

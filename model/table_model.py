@@ -14,7 +14,7 @@ from feat2vec.model.errors import BadInput, listed, show
 from feat2vec.model.fields import Field
 from feat2vec.model.fields.category import Category
 from feat2vec.model.fields.encoders import Vocabulary
-from feat2vec.model.pooling import pool, unit
+from feat2vec.model.pooling import parts, unit
 from feat2vec.model.records import Record
 from feat2vec.model.schema import Table
 
@@ -52,6 +52,8 @@ class TableModel:
     embeddings: Floats
     """The rows of all fields whose extractor is a weighted sum, one field after another."""
     field_weights: dict[str, float]
+    slack: float
+    """In pooling: with some, a field whose values are all rare counts for less."""
     parameters: dict[str, dict[str, Floats]]
     """Those of each deep extractor."""
 
@@ -92,13 +94,15 @@ class TableModel:
     def rows_of(self, name: str) -> Floats:
         return self.embeddings[self.starts[name] :][: self.encoding.encoders[name].size]
 
-    def weights(self, factors: Mapping[str, float] | None = None) -> Floats:
-        if not factors:
-            return self._weights
+    def parts(self, field_vectors: Floats, factors: Mapping[str, float] | None = None) -> Floats:
+        weights = self._weights * self._factors(factors) if factors else self._weights
+        return parts(field_vectors, weights, self.slack)
+
+    def _factors(self, factors: Mapping[str, float]) -> Floats:
         for name in factors.keys() - self.field_weights.keys():
             problem = f"{show(name)} is not embedded; these are: {listed(self.names)}"
             raise BadInput(f"field_weights: {problem}", name)
-        return self._weights * np.array([factors.get(n, 1) for n in self.names], np.float32)
+        return np.array([factors.get(n, 1) for n in self.names], np.float32)
 
     def embed(
         self, records: Sequence[Record], remember: bool = False, stored: StoredVectors | None = None
@@ -107,7 +111,7 @@ class TableModel:
         vectors = np.zeros((len(records), self.dim), np.float32)
         for start in range(0, len(records), 128):
             fields = self.field_vectors(records[start : start + 128], remember, stored)
-            vectors[start : start + 128] = pool(fields, self._weights)
+            vectors[start : start + 128] = unit(self.parts(fields).sum(0))
         return vectors
 
     def field_vectors(

@@ -8,7 +8,7 @@ from feat2vec.model.bags import Floats, Ints
 from feat2vec.model.errors import BadInput, Feat2VecError, NotFound, listed, show
 from feat2vec.model.fields.base import clean_text
 from feat2vec.model.fields.ref import parse_id
-from feat2vec.model.pooling import parts, unit
+from feat2vec.model.pooling import unit
 from feat2vec.model.records import Record, fingerprint, parse_record, reread
 from feat2vec.service.filters import check_comparable, compile_filter
 from feat2vec.service.links import NONE
@@ -100,7 +100,7 @@ def _resolve(snapshot: Snapshot, table: str, query: Query) -> Resolved:
         vectors = np.array([vector for _, vector in stored])
     else:
         fields = model.field_vectors(records, stored=snapshot.stored_vectors)
-        shares = parts(fields, model.weights(query.field_weights))
+        shares = model.parts(fields, query.field_weights)
         sums = shares.sum(0)
         vectors = unit(sums)
         for position, vector in stored:

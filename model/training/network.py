@@ -1,6 +1,5 @@
 """The torch twin of a model: built fresh or from a saved one, and exported to be served."""
 
-import math
 from collections.abc import Iterable, Mapping
 from functools import reduce
 from typing import Any
@@ -21,9 +20,6 @@ from feat2vec.model.pooling import unit
 from feat2vec.model.schema import Schema
 from feat2vec.model.table_model import Encoding, TableModel
 
-ID_WEIGHT = 0.7
-CONTEXT_WEIGHT = 0.5
-
 
 class Tower(nn.Module):
     """One table's extractors and, if it has a label, the parameters of its head."""
@@ -38,7 +34,8 @@ class Tower(nn.Module):
         self._registered = nn.ModuleList(self.extractors.values())
         self.head = nn.ParameterDict(_head(len(inputs_of(encoding.table)), dim, label))
         self.intercept = nn.Parameter(torch.zeros(()))  # of the NCE objective's score
-        self.field_weights = _field_weights(encoding)
+        self.field_weights: dict[str, float] = {}
+        self.slack = 0.0
         for name, encoder in encoding.encoders.items():
             if isinstance(encoder, Bins) and encoder.size:
                 _start_smooth(self.rows(name))
@@ -54,7 +51,8 @@ class Tower(nn.Module):
     def parts(self, bags: Mapping[str, Bags]) -> dict[str, torch.Tensor]:
         """What each field adds to a record, as in serving."""
         return {
-            n: unit(vectors) * self.field_weights[n] for n, vectors in self.fields(bags).items()
+            n: unit(vectors, self.slack) * self.field_weights[n]
+            for n, vectors in self.fields(bags).items()
         }
 
     def records(self, bags: Mapping[str, Bags], without_id: float = 0) -> torch.Tensor:
@@ -76,7 +74,7 @@ class Tower(nn.Module):
                 sums.append(_array(self.rows(name)))
             else:
                 deep[name] = {key: _array(value) for key, value in extractor.state_dict().items()}
-        return TableModel(self.encoding, np.concatenate(sums), self.field_weights, deep)
+        return TableModel(self.encoding, np.concatenate(sums), self.field_weights, self.slack, deep)
 
     def export_head(self) -> Head:
         parameters = {key: _array(value) for key, value in self.head.items()}
@@ -101,7 +99,7 @@ class Network(nn.Module):
         network = cls(model.schema, encodings, {n: head.state for n, head in model.heads.items()})
         for name, tower in network.towers.items():
             table = model.tables[name]
-            tower.field_weights = table.field_weights
+            tower.field_weights, tower.slack = table.field_weights, table.slack
             for field, extractor in tower.extractors.items():
                 saved = table.parameters.get(field) or {"rows": table.rows_of(field)}
                 extractor.load_state_dict({key: torch.tensor(a) for key, a in saved.items()})
@@ -121,16 +119,6 @@ class Network(nn.Module):
 
 def total(tensors: Iterable[torch.Tensor]) -> torch.Tensor:
     return reduce(torch.add, tensors)
-
-
-def _field_weights(encoding: Encoding) -> dict[str, float]:
-    table = encoding.table
-    default = CONTEXT_WEIGHT / len(table.embedded) ** 0.5 if table.refs and table.embedded else 1.0
-    weights = dict.fromkeys(table.embedded, default) | dict.fromkeys(table.refs, 1.0)
-    weights |= {n: f.weight for n in weights if (f := table.fields[n]).weight is not None}
-    if table.id in encoding.fields:
-        weights[str(table.id)] = ID_WEIGHT * math.hypot(*weights.values()) or 1.0
-    return weights
 
 
 def _head(inputs: int, dim: int, label: dict[str, Any] | None) -> dict[str, torch.Tensor]:

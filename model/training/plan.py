@@ -6,6 +6,7 @@ import torch
 from feat2vec.model.extractors.sums import RowSum
 from feat2vec.model.schema import Schema
 from feat2vec.model.training.data import Backbones, Dataset, Encoded, encode, fit_encodings
+from feat2vec.model.training.field_weights import weigh_fields
 from feat2vec.model.training.network import Network
 from feat2vec.model.training.objectives import Objective
 from feat2vec.model.training.objectives.hidden_field import HiddenField
@@ -14,7 +15,7 @@ from feat2vec.model.training.objectives.nce import Nce
 from feat2vec.model.training.objectives.supervised import Supervised, describe_label
 from feat2vec.model.training.optimiser import Damping
 
-RARE = 20
+RARE, RARE_UNDER_LABEL = 5, 20
 """A token of n records takes n / (n + this) of a step. Else rare tokens memorise the records that
 have interactions, and new records get nothing from them."""
 QUIET_START = 0.2
@@ -35,6 +36,7 @@ class Plan:
         self.network = Network(schema, encodings, labels)
         self.damping: Damping = {}
         for name, table in schema.tables.items():
+            weigh_fields(self.network.towers[name], self.data[name])
             if name in schema.linked or table.label:
                 self._hold_back_rare_tokens(name)
 
@@ -73,6 +75,10 @@ class Plan:
         for field in data.table.embedded:
             if isinstance(extractor := tower.extractors[field], RowSum):
                 counts = np.bincount(data.bags[field].rows, minlength=extractor.size)
-                factors = extractor.tensor((counts / (counts + RARE)).astype(np.float32))
+                factors = extractor.tensor(
+                    (counts / (counts + (RARE_UNDER_LABEL if data.table.label else RARE))).astype(
+                        np.float32
+                    )
+                )
                 self.damping[extractor.rows] = factors
                 extractor.rows.mul_(factors[:, None] * (QUIET_START if data.table.label else 1))

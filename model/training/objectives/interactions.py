@@ -23,6 +23,7 @@ ACTIVITY_POWER = 0.4
 
 class Interactions(Objective):
     rate = 0.1
+    least_steps = 400
 
     def __init__(self, network: Network, name: str, data: dict[str, Encoded]) -> None:
         own = self._own = data[name]
