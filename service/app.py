@@ -16,11 +16,18 @@ from feat2vec.service import index
 from feat2vec.service.errors import NotAllowed, error_body
 from feat2vec.service.logs import AccessLog
 from feat2vec.service.middleware import Gate
-from feat2vec.service.routes import embed, records, similar, status
+from feat2vec.service.routes import embed, pages, records, similar, status
 from feat2vec.service.settings import Settings
 from feat2vec.service.worker import Worker
 
-ROUTERS = (similar.router, embed.router, records.router, status.router, status.plain_router)
+ROUTERS = (
+    similar.router,
+    embed.router,
+    records.router,
+    status.router,
+    status.plain_router,
+    pages.router,
+)
 
 
 def create_app() -> Gate:
@@ -53,6 +60,7 @@ def create_app() -> Gate:
         lifespan=lifespan,
         exception_handlers={HTTPException: _no_such_route},
         redirect_slashes=False,
+        docs_url=None,
         redoc_url=None,
     )
     app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

@@ -36,6 +36,13 @@ class Records(Put):
     table: str | None = None
 
 
+class Browse(Addressed):
+    model_config = _examples({"table": "movies", "text": "toy story"})
+    table: str | None = None
+    text: str = Field("", max_length=256, description="An id, or part of any value.")
+    limit: int = Field(10, ge=1, le=LIMITS.records)
+
+
 class Patch(RootModel[RawRecord]):
     """The fields to change. Null clears one."""
 
@@ -101,6 +108,16 @@ class Deleted(Written):
 
 class Stored(Answer):
     record: RawRecord
+
+
+class Match(BaseModel):
+    id: str
+    record: RawRecord
+    embedding: list[float] | None
+
+
+class Matches(Answer):
+    data: list[Match]
 
 
 class Patched(Written, Stored):

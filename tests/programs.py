@@ -88,17 +88,17 @@ class Site:
 
 
 class Server:
-    def __init__(self, site, flags, until):
+    def __init__(self, site, flags=(), until="/readyz", command="serve", patience=60):
         self.port = free_port()
         self.url, self.log = f"http://127.0.0.1:{self.port}", site.folder / f"{self.port}.log"
         with self.log.open("w") as log:
-            arguments = ["serve", "--port", str(self.port), *flags]
+            arguments = [command, "--port", str(self.port), *flags]
             self.process = site.start(*arguments, stdout=log, stderr=log, start_new_session=True)
         # A connection for each request, so that they spread over the workers.
         limits = httpx.Limits(max_keepalive_connections=0)
         self.http = httpx.Client(base_url=self.url, timeout=60, limits=limits)
         workers = int(flags[flags.index("--workers") + 1]) if "--workers" in flags else 1
-        eventually(lambda: self._answers(until))
+        eventually(lambda: self._answers(until), patience)
         if until == "/readyz":
             eventually(lambda: self.log.read_text().count("serving the model") >= workers)
 

@@ -4,7 +4,17 @@ from feat2vec.model.errors import BadInput
 from feat2vec.model.fields.ref import parse_id
 from feat2vec.model.records import Record, parse_record, parse_records
 from feat2vec.model.schema import Table
-from feat2vec.service.contracts import Deleted, Patch, Patched, Put, Stored, Upserted
+from feat2vec.service.browse import browse
+from feat2vec.service.contracts import (
+    Browse,
+    Deleted,
+    Matches,
+    Patch,
+    Patched,
+    Put,
+    Stored,
+    Upserted,
+)
 from feat2vec.service.routes import json_router, needs_networks
 from feat2vec.service.routing import Call
 from feat2vec.service.snapshot import Snapshot
@@ -31,6 +41,17 @@ async def put_records(call: Call, table: str, body: Put) -> Any:
 
     revision = await (worker.deep if is_deep else worker.database).run(write)
     return {"model": snapshot.model.version, "upserted": len(body.records), "revision": revision}
+
+
+@router.post("/browse", response_model=Matches)
+async def browse_records(call: Call, body: Browse) -> Any:
+    """Finds records by their id or by text in them; without text, a sample. It scans the table."""
+    snapshot = await call.worker.snapshot(body.model)
+    table = snapshot.table_named(body.table, ())
+    if table not in snapshot.views:
+        raise BadInput(f"the records of {table} have no ids", "table")
+    found = await call.worker.compute.run(browse, snapshot, table, body.text, body.limit)
+    return {"model": snapshot.model.version, "data": found}
 
 
 @router.get(ONE, response_model=Stored)

@@ -1,6 +1,7 @@
 """The `feat2vec` command. Each command imports what it needs, so that `--help` is instant."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
@@ -257,6 +258,9 @@ def _home(home: Path | None, database_url: str | None) -> "Home":
 
 
 def main() -> None:
+    # OpenMP's threads spin long for each other, which makes training many times slower as soon as
+    # anything else, such as the server, wants a core.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         app(prog_name="feat2vec")
     except Exception as error:

@@ -1,0 +1,118 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import psycopg
+import pytest
+
+from tests import data
+from tests.programs import Server, Site
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["train", "nothing.toml"], "nothing.toml: No such file"),
+        (["train", "items.jsonl"], "items.jsonl: Invalid statement (at line 1"),
+        (["train", "--warm-start"], "serves no model yet"),
+        (["evaluate"], "serves no model yet"),
+        (["export"], "serves no model yet"),
+        (["init", "nothing.csv", "--force"], "no such file"),
+        (["models", "promote", "../x"], "no model '../x'"),
+        (["serve", "--workers", "0"], "workers: "),
+        (
+            ["serve", "--database-url", "mysql://a:hunter2@127.0.0.1/b"],
+            "must look like postgresql://",
+        ),
+    ],
+)
+def test_a_mistake_is_one_line_and_exit_2(sqlite_site, arguments, cause):
+    assert cause in sqlite_site.fill().run(*arguments, status=2)
+
+
+def test_help_imports_nothing_heavy():
+    program = (
+        "import sys, feat2vec.cli; print({'numpy', 'pydantic', 'sqlalchemy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"set()\n"
+
+
+def test_evaluate_shows_the_report_or_scores_new_data(shop_site, tmp_path):
+    assert "items.brand" in shop_site.run("evaluate")
+    data.write_lines(tmp_path / "new.jsonl", map(data.item, range(1000, 1100)))
+    tasks = json.loads(shop_site.run("evaluate", "--test", tmp_path / "new.jsonl", "--json"))[
+        "tasks"
+    ]
+    brand = next(task for task in tasks if task["name"] == "items.brand")
+    assert (brand["examples"], brand["methods"]["feat2vec"]["hit10"]) == (100, 1)
+
+
+def test_evaluate_on_new_interactions(sqlite_site):
+    likes = data.likes(each=16)
+    sqlite_site.fill(likes=[like for n, like in enumerate(likes) if n % 4], model="").train()
+    data.write_lines(sqlite_site.folder / "new.jsonl", likes[::4])
+    warm = json.loads(sqlite_site.run("evaluate", "--test", "new.jsonl", "--json"))["tasks"][0]
+    assert warm["methods"]["feat2vec"]["recall10"] > 2 * warm["methods"]["popularity"]["recall10"]
+
+
+def test_predict_over_http(sqlite_site):
+    site = sqlite_site.fill(
+        [item | {"stars": data.aisle(item["id"])} for item in data.items()], model=""
+    )
+    config = site.folder / "feat2vec.toml"
+    config.write_text(
+        config.read_text().replace(
+            'id = "id"', 'id = "id"\nlabel = { field = "stars", task = "regression" }'
+        )
+    )
+    site.train()
+    rows = site.serve().ask("POST", "/predict", {"records": [data.item(601), data.item(604)]})[
+        "data"
+    ]
+    assert [row["prediction"] for row in rows] == pytest.approx([1, 4], abs=0.5)
+
+
+def test_export(sqlite_site, postgres):
+    site, out = sqlite_site, sqlite_site.folder / "export"
+    site.fill(data.items(40)).train()
+    server = site.serve()
+    server.put(data.item(50) | {"id": "=1+1 \\x"}, {"id": "unranked"})
+    results = server.results(record={"title": "thing"}, k=100, include=["embedding"])
+    vectors = {result["id"]: np.float32(result["embedding"]).tolist() for result in results}
+    for form in ("parquet", "numpy", "pgvector", "csv", "word2vec", "projector"):
+        site.run("export", "--format", form)
+
+    frame, arrays = pd.read_parquet(out / "items.parquet"), np.load(out / "items.npz")
+    assert dict(zip(frame["id"], map(list, frame["embedding"]))) == vectors
+    assert dict(zip(arrays["ids"], arrays["vectors"].tolist())) == vectors
+    with psycopg.connect(postgres.new_database()) as connection:
+        connection.execute("CREATE TABLE items (id text, embedding text)")
+        with connection.cursor().copy("COPY items FROM STDIN") as copy:
+            copy.write((out / "items.copy").read_bytes())
+        copied = connection.execute("SELECT * FROM items").fetchall()
+    assert {key: np.float32(json.loads(text)).tolist() for key, text in copied} == vectors
+    assert list(csv.reader((out / "items.csv").read_text().splitlines()))[1][0] == "'=1+1 \\x"
+    assert (out / "items.txt").read_text().startswith("41 32\n=1+1_\\x ")
+    assert np.array_equal(np.loadtxt(out / "items-vectors.tsv", np.float32), arrays["vectors"])
+
+    site.run("export", "--top-k", "3", "--target", "items.tags")
+    top = pd.read_parquet(out / "items-top-items.tags.parquet")
+    assert list(top[top["id"] == "i7"]["neighbour"]) == server.ids(
+        id="i7", target="items.tags", k=3
+    )
+    assert len(top) == 41 * 3
+
+
+def test_the_demo_serves_the_request_that_it_prints(tmp_path):
+    site = Site(tmp_path)
+    site.servers.append(server := Server(site, command="demo", patience=600))
+    try:
+        (command,) = (line for line in server.log.read_text().splitlines() if "curl" in line)
+        results = json.loads(subprocess.check_output(["sh", "-c", command]))["results"]
+        assert "Toy Story 2" in [result["record"]["title"] for result in results]
+        assert not list(site.home.models.iterdir())
+    finally:
+        site.close()
