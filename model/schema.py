@@ -173,9 +173,13 @@ class Schema(Section):
                 raise NotFound(f"no table {show(name)}; there are: {listed(self.tables)}", "table")
             return name
         candidates = self.searchable or list(self.tables)
-        if len(candidates) > 1 and keys:
-            tables = self.tables.items()
-            candidates = [n for n, t in tables if all(k == t.id or k in t.stored for k in keys)]
+        if len(self.tables) == 1:
+            return candidates[0]
+        fitting = [
+            n for n, t in self.tables.items() if all(k == t.id or k in t.stored for k in keys)
+        ]
+        if keys and fitting and (len(candidates) > 1 or candidates[0] not in fitting):
+            candidates = fitting
         if len(candidates) != 1:
             raise BadInput(f"say which `table` is meant: {listed(self.tables)}", "table")
         return candidates[0]
@@ -193,6 +197,9 @@ class Schema(Section):
             }
             tables[name] = own.with_fields(extra)
         return Schema.model_construct(model=self.model, tables=tables)
+
+    def only(self, names: Collection[str]) -> "Schema":
+        return Schema.model_construct(model=self.model, tables={n: self.tables[n] for n in names})
 
     def losses_from(self, earlier: "Schema") -> list[str]:
         """What an earlier schema stored and this one removes or retypes."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,6 @@ from feat2vec.model.fields.encoders import Vocabulary
 from feat2vec.model.pooling import parts, unit
 from feat2vec.model.records import Record
 from feat2vec.model.schema import Table
-
-ENTRIES_AT_ONCE = 1 << 14
 
 StoredVectors = Callable[[str, Sequence[str | None]], Floats]
 """The vectors of a table's records by id, with zeros for unknown ones: a `ref`'s extractor."""
@@ -57,15 +56,16 @@ class TableModel:
     parameters: dict[str, dict[str, Floats]]
     """Those of each deep extractor."""
 
-    @cached_property
-    def names(self) -> list[str]:
-        return [*self.encoding.fields, *self.encoding.table.refs]
-
-    @cached_property
-    def starts(self) -> dict[str, int]:
-        """Where each field's rows begin in `embeddings`."""
-        sizes = {n: e.size for n, e in self.encoding.encoders.items() if n not in self.parameters}
-        return dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist()))
+    def __post_init__(self) -> None:
+        encoders = self.encoding.encoders
+        self.names = [*encoders, *self.encoding.table.refs]
+        sizes = {name: encoders[name].size for name in encoders if name not in self.parameters}
+        self._starts = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
+        self._summed = [(self.names.index(name), name, encoders[name].encode) for name in sizes]
+        self._first_rows = np.array([self._starts.get(name, 0) for name in self.names], np.int64)
+        self._positions = np.arange(len(self.names))
+        self._one_hot = np.eye(len(self.names), dtype=np.float32)
+        self._weights = np.array([self.field_weights[name] for name in self.names], np.float32)
 
     @cached_property
     def networks(self) -> dict[str, Batcher[Bag]]:
@@ -83,16 +83,12 @@ class TableModel:
     def deep_fields(self) -> frozenset[str]:
         return frozenset([*self.parameters, *self.encoding.backbones])
 
-    @cached_property
-    def _weights(self) -> Floats:
-        return np.array([self.field_weights[name] for name in self.names], np.float32)
-
     @property
     def dim(self) -> int:
         return int(self.embeddings.shape[1])
 
     def rows_of(self, name: str) -> Floats:
-        return self.embeddings[self.starts[name] :][: self.encoding.encoders[name].size]
+        return self.embeddings[self._starts[name] :][: self.encoding.encoders[name].size]
 
     def parts(self, field_vectors: Floats, factors: Mapping[str, float] | None = None) -> Floats:
         weights = self._weights * self._factors(factors) if factors else self._weights
@@ -118,51 +114,37 @@ class TableModel:
         self, records: Sequence[Record], remember: bool = False, stored: StoredVectors | None = None
     ) -> Floats:
         """Shaped (fields, records, dim), with zeros for what is missing or unknown."""
-        rows: list[int] = []
-        weights: list[float] = []
-        offsets, slots, deep = [], [], {}
-        slot, encoding, starts = 0, self.encoding, self.starts
-        for position, (name, encoder) in enumerate(encoding.encoders.items()):
-            values: Sequence[Any] = [record.get(name) for record in records]
-            if name in self.deep_fields:
-                values = encoding.inputs(name, values, remember)
-            start = starts.get(name)
-            if start is None:
-                deep[position] = self.networks[name](encoder.encode_all(values))
-                slot += len(records)
-                continue
-            for value in values:
-                if value is not None:
-                    bag_rows, bag_weights = encoder.encode(value)
-                    if bag_rows:
-                        slots.append(slot)
-                        offsets.append(len(rows))
-                        rows += [row + start for row in bag_rows]
-                        weights += bag_weights
-                slot += 1
+        encoding = self.encoding
         vectors = np.zeros((len(self.names), len(records), self.dim), np.float32)
-        if slots:
-            vectors.reshape(-1, self.dim)[slots] = self._sums(rows, weights, offsets)
-        for position, output in deep.items():
-            vectors[position] = output
+        for name in encoding.backbones:
+            features = encoding.inputs(name, [record.get(name) for record in records], remember)
+            records = [record | {name: each} for record, each in zip(records, features)]
+        for at, record in enumerate(records):
+            vectors[:, at] = self._weighted_sums(record)
+        for name, network in self.networks.items():
+            bags = encoding.encoders[name].encode_all([record.get(name) for record in records])
+            vectors[self.names.index(name)] = network(bags)
         if stored is not None:
-            for position, (name, target) in enumerate(
-                encoding.table.refs.items(), len(encoding.fields)
-            ):
-                vectors[position] = stored(target, [record.get(name) for record in records])
+            for name, target in encoding.table.refs.items():
+                vectors[self.names.index(name)] = stored(target, [r.get(name) for r in records])
         return vectors
 
-    def _sums(self, rows: list[int], weights: list[float], offsets: list[int]) -> Floats:
-        """Each bag is added up by itself, so a vector does not depend on its batch."""
-        if len(rows) > ENTRIES_AT_ONCE and len(offsets) > 1:
-            half = len(offsets) // 2
-            cut = offsets[half]
-            later = [offset - cut for offset in offsets[half:]]
-            first = self._sums(rows[:cut], weights[:cut], offsets[:half])
-            return np.concatenate([first, self._sums(rows[cut:], weights[cut:], later)])
-        gathered = self.embeddings.take(rows, axis=0)
-        gathered *= np.array(weights, np.float32)[:, None]
-        return np.add.reduceat(gathered, offsets)
+    def _weighted_sums(self, record: Record) -> Floats:
+        """One small product for each record, so that no vector depends on its batch."""
+        rows: list[int] = []
+        weights: list[float] = []
+        counts = [0] * len(self.names)
+        for position, name, encode in self._summed:
+            if (value := record.get(name)) is not None:
+                bag_rows, bag_weights = encode(value)
+                rows += bag_rows
+                weights += bag_weights
+                counts[position] = len(bag_rows)
+        positions = self._positions.repeat(counts)
+        table_rows = self._first_rows[positions] + np.array(rows, np.int64)
+        mixer = self._one_hot.take(positions, axis=1)
+        mixer *= np.array(weights, np.float32)
+        return mixer.dot(self.embeddings.take(table_rows, axis=0))  # type: ignore[no-any-return]
 
     def unknown(self, record: Record) -> dict[str, list[str]]:
         """The values that training never saw. A new id is no such thing."""
@@ -181,6 +163,7 @@ class TableModel:
             return unit(np.concatenate([self.networks[name](batch) for batch in batches]))
         if isinstance(encoder, Vocabulary):
             return unit(self.rows_of(name))
-        bags = Bags.of(encoder.entity_bags())
-        rows = (bags.rows + self.starts[name]).tolist()
-        return unit(self._sums(rows, bags.weights.tolist(), bags.offsets[:-1].tolist()))
+        rows = self.rows_of(name)
+        return unit(
+            np.array([np.array(w, np.float32) @ rows[list(r)] for r, w in encoder.entity_bags()])
+        )

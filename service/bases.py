@@ -17,6 +17,7 @@ from feat2vec.model.records import Record, Rows
 from feat2vec.model.schema import Schema
 from feat2vec.service import index
 from feat2vec.service.catalogue import to_json
+from feat2vec.service.filters import Filters
 from feat2vec.service.links import Links, link_arrays
 from feat2vec.service.segment import Segment, hash_order, segment_arrays
 from feat2vec.service.snapshot import Part, Snapshot, View
@@ -65,7 +66,7 @@ def write_base(
                 else:
                     for file in earlier.glob(f"{len(files) - 1}.*"):
                         (draft / file.name).hardlink_to(file)
-        save_arrays(draft / "links.safetensors", link_arrays(schema, dataset))
+        save_arrays(draft / "links.safetensors", link_arrays(imported, dataset))
         if to_index:  # FAISS's threads and torch's do not get along in one process
             run_module(index.__name__, *to_index)
         contents = {"revision": revision, "schema": imported.model_dump(), "files": files}
@@ -84,14 +85,16 @@ def is_whole(folder: Path) -> bool:
 def open_base(folder: Path, model: Model) -> Snapshot:
     contents = orjson.loads((folder / "base.json").read_bytes())
     imported = Schema.model_validate(contents["schema"])
+    schema = model.schema.widened(imported).only(model.tables)
     return Snapshot(
         model,
-        schema=model.schema.widened(imported),
+        schema=schema,
         writable=imported.widened(model.schema),
         views={
             target: View(Part.of(Segment.open(folder / file)))
             for target, file in contents["files"].items()
         },
+        filters={name: Filters(table) for name, table in schema.tables.items()},
         links=Links(map_arrays(folder / "links.safetensors")),
         revision=contents["revision"],
     )

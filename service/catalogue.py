@@ -86,15 +86,19 @@ class Catalogue:
 
     def delete(self, schema: Schema, name: str, key: str) -> int:
         with self.database.writing() as connection:
-            _get(connection, name, key)
+            if not erase_interactions(connection, schema, name, key):
+                _get(connection, name, key)  # an id may be known through its interactions alone
             revision, now = connection.execute(_NEXT_REVISION).scalar_one(), time.time()
-            connection.execute(
-                records.update()
-                .where(records.c.table_name == name, records.c.key == key)
-                .values(data=None, revision=revision, written_at=now)
-                .values(erased_revision=revision, erased_at=now)
+            columns = (
+                "table_name",
+                "key",
+                "data",
+                "revision",
+                "written_at",
+                "erased_revision",
+                "erased_at",
             )
-            erase_interactions(connection, schema, name, key)
+            upsert(connection, columns, [(name, key, None, revision, now, revision, now)])
             return int(revision)
 
 
@@ -112,8 +116,8 @@ def to_json(record: Record) -> bytes:
 
 def erase_interactions(
     connection: sa.Connection, schema: Schema, name: str, key: str, spare_after: int | None = None
-) -> None:
-    after_joint = chr(ord(KEY_JOINT) + 1)
+) -> int:
+    count, after_joint = 0, chr(ord(KEY_JOINT) + 1)
     names_it = (
         (records.c.key > key + KEY_JOINT) & (records.c.key < key + after_joint),
         records.c.second_ref == key,
@@ -124,7 +128,8 @@ def erase_interactions(
                 erase = records.delete().where(records.c.table_name == other, condition)
                 if spare_after is not None:
                     erase = erase.where(sa.func.coalesce(records.c.revision, 0) <= spare_after)
-                connection.execute(erase)
+                count += connection.execute(erase).rowcount
+    return count
 
 
 def _get(connection: sa.Connection, name: str, key: str) -> Record:

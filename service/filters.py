@@ -29,12 +29,32 @@ class Filter(NamedTuple):
     test: Test
 
 
-def compile_filter(table: Table, expression: dict[str, Any]) -> Filter:
-    try:
-        test = _Compiler(table).expression(expression, 1)
-    except Feat2VecError as error:
-        raise error.at("filter", error.field or "filter") from None
-    return Filter(orjson.dumps(expression, default=repr), test)
+class Filters:
+    """A table's compiled filters. Most services send the same few all day."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._compiled: dict[bytes, Filter] = {}
+
+    def compile(self, expression: dict[str, Any]) -> Filter:
+        try:
+            name = orjson.dumps(expression)
+        except TypeError:  # too deep, or from Python and no JSON: compiling will say what is wrong
+            test = self._test(expression)
+            return Filter(repr(expression).encode(), test)
+        if (found := self._compiled.get(name)) is None:
+            found = Filter(name, self._test(expression))
+            if len(name) < 1000:
+                self._compiled = (self._compiled if len(self._compiled) < 256 else {}) | {
+                    name: found
+                }
+        return found
+
+    def _test(self, expression: dict[str, Any]) -> Test:
+        try:
+            return _Compiler(self._table).expression(expression, 1)
+        except Feat2VecError as error:
+            raise error.at("filter", error.field or "filter") from None
 
 
 def check_comparable(table: Table, name: str) -> Field:

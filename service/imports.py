@@ -4,7 +4,7 @@ An import is planned first and applied only once training on its result has succ
 """
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -13,9 +13,9 @@ import orjson
 import sqlalchemy as sa
 
 from feat2vec.model.errors import BadInput, Conflict
-from feat2vec.model.records import Rows, fingerprint, reread
+from feat2vec.model.records import Record, Rows, fingerprint, reread
 from feat2vec.model.schema import Schema, Table
-from feat2vec.model.sources import Sources, referenced_rows
+from feat2vec.model.sources import Exported, Sources, referenced_rows
 from feat2vec.service.catalogue import (
     Catalogue,
     State,
@@ -47,6 +47,8 @@ class TablePlan:
     deletes: list[str] = field(default_factory=list)
     digests: dict[str, int | None] = field(default_factory=dict)
     """Records that keep their HTTP write although their source changed."""
+    completed: dict[str, str] = field(default_factory=dict)
+    """Of those, the data of each that gains fields which are new to the config."""
 
 
 @dataclass
@@ -77,6 +79,9 @@ class Import:
             if plan.digests:
                 digests = [{"which": key, "source_digest": d} for key, d in plan.digests.items()]
                 connection.execute(records.update().where(*mine), digests)
+            if plan.completed:
+                completed = [{"which": key, "data": data} for key, data in plan.completed.items()]
+                connection.execute(records.update().where(*mine, untouched), completed)
             upsert(connection, _COLUMNS, plan.upserts, unless_newer_than=since)
         for change in read_changes(connection, since):
             if (change.erased_revision or 0) > since:
@@ -89,24 +94,32 @@ def plan_import(
     catalogue: Catalogue, sources: Sources, allow_shrink: bool, allow_schema_change: bool
 ) -> Import:
     start, before, schema = catalogue.state(), catalogue.schema(), sources.schema
-    if before and not allow_schema_change and (losses := schema.losses_from(before)):
+    losses = schema.losses_from(before) if before else []
+    with catalogue.database.reading() as connection:  # written while an older model was served
+        strays = sa.select(records.c.table_name).where(records.c.revision > 0).distinct()
+        names = connection.scalars(strays.where(records.c.table_name.not_in(schema.tables)))
+        losses = losses or [f"the table {name} is removed" for name in names]
+    if losses and not allow_schema_change:
         raise BadInput(f"{'; '.join(losses)}: pass --allow-schema-change to go on")
     plans: dict[str, TablePlan] = {}
     with catalogue.database.reading() as connection:
-        # Tables without a source come last, because they follow from the interactions.
-        for name in sorted(schema.tables, key=lambda name: name not in sources.rows):
-            table, exported = schema.tables[name], sources.exported.get(name, 0.0)
+        # Tables without fields come last, because they follow from the interactions.
+        for name in sorted(schema.tables, key=lambda name: not schema.tables[name].stored):
+            table, exported = schema.tables[name], sources.exported.get(name, Exported())
             if name in sources.rows:
-                source = _without_erased(connection, table, sources.rows[name], exported)
+                source = _without_erased(connection, table, sources.rows[name], exported.earliest)
             else:
                 source = referenced_rows(schema, name, {n: p.rows for n, p in plans.items()})
             old = before.tables.get(name, table) if before else table
             is_rekeyed = (old.id is None, old.refs) != (table.id is None, table.refs)
-            plan = plans[name] = _merge(connection, name, table, source, exported, is_rekeyed)
-            may_shrink = allow_shrink or is_rekeyed or name not in sources.rows
-            if len(plan.deletes) > MOST_SHRINKAGE * plan.imported_before and not may_shrink:
+            plan = plans[name] = _merge(connection, name, table, old, source, exported, is_rekeyed)
+            may_shrink = allow_shrink or is_rekeyed or not table.stored
+            gone = len(plan.deletes)
+            if table.id is None and old.stored.keys() != table.stored.keys():  # keys have changed
+                gone = plan.imported_before - len(source)
+            if gone > MOST_SHRINKAGE * plan.imported_before and not may_shrink:
                 raise BadInput(
-                    f"{len(plan.deletes):,} of the {plan.imported_before:,} records of {name} are "
+                    f"{gone:,} of the {plan.imported_before:,} records of {name} are "
                     "gone from the source: pass --allow-shrink to delete them"
                 )
     is_same = before is not None and before.model_dump() == schema.model_dump()
@@ -118,8 +131,9 @@ def _merge(
     connection: sa.Connection,
     name: str,
     table: Table,
+    old: Table,
     source: Rows,
-    exported: float,
+    exported: Exported,
     is_rekeyed: bool,
 ) -> TablePlan:
     def select(*columns: Any, where: Any) -> Iterator[Any]:
@@ -138,14 +152,18 @@ def _merge(
     if is_rekeyed:
         plan.deletes, imported, written = [*imported, *written], {}, {}
 
-    taken, kept = [], {}
+    taken, kept, added = [], {}, table.stored.keys() - old.stored.keys()
     seconds = source.columns[list(table.refs)[-1]] if table.refs else repeat(None)
     for row, (key, record, second) in enumerate(zip(source.keys, source.records(), seconds)):
         data = to_json(record)
         digest = fingerprint(data)
         write = written.pop(key, None)
-        if write and (write.data is None or write.at > exported or write.source_digest == digest):
+        if write and _outlives(write, record, added, exported.of(key)):
             kept[key] = write.data
+            if write.data is not None and (gained := {n: record[n] for n in added & record.keys()}):
+                kept[key] = plan.completed[key] = to_json(
+                    gained | orjson.loads(write.data)
+                ).decode()
             if write.source_digest != digest:
                 plan.digests[key] = digest
             continue
@@ -155,7 +173,7 @@ def _merge(
 
     plan.deletes += imported
     for key, write in written.items():
-        if write.source_digest is None or write.data is None or write.at > exported:
+        if write.source_digest is None or write.data is None or write.at > exported.earliest:
             kept[key] = write.data
             if write.source_digest is not None:
                 plan.digests[key] = None
@@ -169,6 +187,14 @@ def _merge(
             if text is not None:
                 plan.rows.append(key, reread(table, orjson.loads(text)))
     return plan
+
+
+def _outlives(write: Written, source: Record, added: Set[str], exported: float) -> bool:
+    """A field that is new to the config does not make the source's record a changed one."""
+    as_before = to_json({name: value for name, value in source.items() if name not in added})
+    return (
+        write.data is None or write.at > exported or write.source_digest == fingerprint(as_before)
+    )
 
 
 def _without_erased(connection: sa.Connection, table: Table, rows: Rows, exported: float) -> Rows:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import faiss
 import numpy as np
@@ -20,20 +20,22 @@ from feat2vec.model.folders import map_arrays
 EXACT_ROWS = 10_000
 """Up to this many vectors, nothing is built."""
 EXACT_SELECTION = 600
-RECALL = 0.992
+RECALL = 0.985
 ROWS_PER_GRAPH_STEP = 150
 """A scan reads this many codes in the time that the graph takes for one unit of effort."""
 MOST_PACKED_BYTES = 16 << 20
+
+
+Approach = Literal["near", "far", "exact"]
 
 
 class Effort(NamedTuple):
     """The graph's `efSearch` for ten neighbours, measured when it is built."""
 
     near: int
+    """For a whole record of the same table."""
     far: int
     """For queries unlike any stored vector, such as a partial record or a user."""
-    far_below: float
-    """The score of the tenth neighbour that tells the two apart."""
 
 
 class Selection:
@@ -69,14 +71,18 @@ class Index:
         among: Selection | None = None,
         visible: Callable[[Ints], Ints] | None = None,
         hidden: int = 0,
-        exact: bool = False,
+        approach: Approach = "far",
     ) -> tuple[Ints, Floats]:
         """The best k rows, best first and ties by row. `visible` drops rows that may not be
         returned; `hidden` guesses how many of the best it will drop."""
         count = len(self.vectors) if among is None else among.count
         width = k + k // 4 + 3 + hidden
-        while self._codes is not None and not exact and count > max(EXACT_SELECTION, 8 * width):
-            rows = self._walk(query, width, among, count)
+        while (
+            self._codes is not None
+            and approach != "exact"
+            and count > max(EXACT_SELECTION, 8 * width)
+        ):
+            rows = self._walk(query, width, among, count, approach)
             if rows is None:
                 rows = self._scan(query, width, among)
             if visible is not None:
@@ -108,37 +114,37 @@ class Index:
         best = (scores >= np.partition(scores, -k)[-k]).nonzero()[0]
         return rows[best], scores[best]
 
-    def _walk(self, query: Floats, width: int, among: Selection | None, count: int) -> Ints | None:
+    def _walk(
+        self, query: Floats, width: int, among: Selection | None, count: int, approach: Approach
+    ) -> Ints | None:
         """Filters the graph's own neighbours. If too few of them pass, the filter's records lie
         elsewhere, where a walk would miss most of them: then a scan has to answer."""
         if self._graph is None:
             return None
         asked = width if among is None else int(1.25 * width * len(self.vectors) / count)
-        for effort in (self.effort.near, self.effort.far):
-            steps = max(effort + asked - 10, int(effort * (asked / 15) ** 0.5))
-            if steps * ROWS_PER_GRAPH_STEP > count:
-                return None
-            scores, rows = _search(self._graph, query, asked, _graph_parameters(steps))
-            if rows[-1] < 0:
-                return None
-            if among is not None and len(rows := rows[among.mask[rows]][:width]) < width:
-                return None
-            if scores[min(asked, 10) - 1] >= self.effort.far_below:
-                break
-        return rows
+        effort = self.effort.near if approach == "near" else self.effort.far
+        steps = max(effort + asked - 15, int(effort * (asked / 15) ** 0.5))
+        if steps * ROWS_PER_GRAPH_STEP > count:
+            return None
+        rows = _search(self._graph, query, asked, _graph_parameters(steps))
+        if rows[-1] < 0:
+            return None
+        if among is not None:
+            rows = rows[among.mask[rows]][:width]
+        return rows if len(rows) == width else None
 
     def _scan(self, query: Floats, width: int, among: Selection | None) -> Ints:
         codes: Any = self._codes
         if among is None:
-            return _search(codes, query, width)[1]
+            return _search(codes, query, width)
         among.scans += 1
         if among.scans == 2 and among.count * codes.code_size <= MOST_PACKED_BYTES:
             among.packed = _subset(codes, among.rows)  # a filter that came twice will come again
         if among.packed is not None:
-            return among.rows[_search(among.packed, query, width)[1]]
+            return among.rows[_search(among.packed, query, width)]
         bits = np.packbits(among.mask, bitorder="little")
         selector = faiss.IDSelectorBitmap(bits)
-        return _search(codes, query, width, faiss.SearchParameters(sel=selector))[1]
+        return _search(codes, query, width, faiss.SearchParameters(sel=selector))
 
 
 def use_one_thread() -> None:
@@ -146,10 +152,10 @@ def use_one_thread() -> None:
     faiss.omp_set_num_threads(1)
 
 
-def _search(index: Any, query: Floats, k: int, parameters: Any = None) -> tuple[Floats, Ints]:
+def _search(index: Any, query: Floats, k: int, parameters: Any = None) -> Ints:
     scores, rows, pointer = np.empty(k, np.float32), np.empty(k, np.int64), faiss.swig_ptr
     index.search_c(1, pointer(query), k, pointer(scores), pointer(rows), parameters)
-    return scores, rows
+    return rows
 
 
 @lru_cache(1024)
@@ -175,7 +181,7 @@ def build(path: Path, graph_from: int) -> None:
     )
     index.train(vectors)
     if has_graph:
-        index.hnsw.efConstruction = 64
+        index.hnsw.efConstruction = 160
     index.add(vectors)
     if has_graph:
         effort = _measure_effort(index, vectors, arrays["probes"])
@@ -184,28 +190,21 @@ def build(path: Path, graph_from: int) -> None:
 
 
 def _measure_effort(graph: Any, vectors: Floats, probes: Floats) -> Effort:
-    own = vectors[np.random.default_rng(0).choice(len(vectors), 500, replace=False)]
-    queries = np.concatenate([own, probes])
-    queries = queries[queries.any(axis=1)]
-    # Eleven, as a stored vector finds itself first, which says nothing about the graph.
-    truth, _ = faiss.knn(queries, vectors, 11, faiss.METRIC_INNER_PRODUCT)
-    far_below = float(np.quantile(truth[: max(int(own.any(axis=1).sum()), 1), -1], 0.03))
-    is_far = truth[:, -1] < far_below
-
-    def least_effort(group: Mask, effort: int) -> int:
-        while group.any() and effort * ROWS_PER_GRAPH_STEP < len(vectors):
-            _, rows = graph.search(
-                queries[group], min(effort, 100), params=_graph_parameters(effort)
-            )
-            scores = np.vecdot(vectors[rows], queries[group, None])
-            found = ((scores >= truth[group, -1:] - 1e-6) & (rows >= 0)).sum(axis=1)
+    def least_effort(queries: Floats, effort: int) -> int:
+        queries = queries[queries.any(axis=1)]
+        # Eleven, as a stored vector finds itself first, which says nothing about the graph.
+        truth, _ = faiss.knn(queries, vectors, 11, faiss.METRIC_INNER_PRODUCT)
+        while len(queries) and effort * ROWS_PER_GRAPH_STEP < len(vectors):
+            _, rows = graph.search(queries, min(effort, 60), params=_graph_parameters(effort))
+            scores = np.vecdot(vectors[rows], queries[:, None])
+            found = ((scores >= truth[:, -1:] - 1e-6) & (rows >= 0)).sum(axis=1)
             if (np.minimum(found, 11).mean() - 1) / 10 >= RECALL:
                 break
-            effort = int(effort * 1.25)
+            effort = int(effort * 1.15)
         return effort
 
-    near = least_effort(~is_far, 24)
-    return Effort(near, least_effort(is_far, near), far_below)
+    near = least_effort(vectors[np.random.default_rng(0).choice(len(vectors), 1000)], 24)
+    return Effort(near, least_effort(probes, near))
 
 
 if __name__ == "__main__":

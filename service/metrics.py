@@ -42,19 +42,17 @@ class Metrics:
         )
         self._backlog = Gauge("index_backlog", "Changes that await compaction", **worst)
         self._age = Gauge("model_age_seconds", "Since the served model was trained", **worst)
-        self._counts: dict[str, tuple[Tally[str], Tally[str]]] = {}
+        self._counts: Tally[tuple[str, tuple[str, ...], tuple[str, ...]]] = Tally()
 
     def count_values(self, table: str, record: Record, unknown: dict[str, list[str]]) -> None:
-        seen, missed = self._counts.get(table) or self._counts.setdefault(table, (Tally(), Tally()))
-        seen.update(record.keys())
-        missed.update(unknown.keys())
+        self._counts[table, tuple(record), tuple(unknown)] += 1
 
     def flush(self, follower: Follower) -> None:
-        counts, self._counts = self._counts, {}
-        for table, (seen, missed) in counts.items():
-            for field, count in seen.items():
+        counts, self._counts = self._counts, Tally()
+        for (table, seen, missed), count in counts.items():
+            for field in seen:
                 self._values.labels(table, field).inc(count)
-                self._unknown.labels(table, field).inc(missed[field])
+                self._unknown.labels(table, field).inc(count * (field in missed))
         if snapshot := follower.snapshot:
             self._lag.set(time.time() - follower.current_at)
             self._backlog.set(snapshot.backlog)

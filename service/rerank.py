@@ -7,13 +7,20 @@ import numpy as np
 
 from feat2vec.model.bags import Floats, Ints, Mask
 from feat2vec.service.filters import Filter, holding
+from feat2vec.service.index import Approach
 from feat2vec.service.queries import Query
 from feat2vec.service.segment import Segment, hashes
 from feat2vec.service.snapshot import Hit, View
 
 
 def grouped(
-    view: View, vector: Floats, count: int, where: Filter | None, banned: Ints, query: Query
+    view: View,
+    vector: Floats,
+    count: int,
+    where: Filter | None,
+    banned: Ints,
+    query: Query,
+    approach: Approach,
 ) -> list[Hit]:
     """A record counts towards each of its groups; one with no value is in none. Each round
     filters out the groups that are full, so a huge group cannot crowd out the rest."""
@@ -23,7 +30,7 @@ def grouped(
     open_groups = where
     while True:
         taken = np.concatenate([banned, hashes(hit[1] for hit in chosen)])
-        hits = view.top(vector, asked, open_groups, taken, query.exact)
+        hits = view.top(vector, asked, open_groups, taken, approach)
         for hit in hits:
             values, rows = hit[2].column(field)
             groups = values[slice(*rows.searchsorted([hit[3], hit[3] + 1]))].tolist()

@@ -39,7 +39,7 @@ class JsonRoute(APIRoute):
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            if scope["method"] not in (self.methods or ()):
+            if scope["method"].replace("HEAD", "GET") not in (self.methods or ()):
                 raise NotAllowed(f"{scope['method']} is not allowed here")
             arguments = dict(scope.get("path_params", ()))
             if self._body_type is not None:

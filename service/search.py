@@ -10,7 +10,8 @@ from feat2vec.model.fields.base import clean_text
 from feat2vec.model.fields.ref import parse_id
 from feat2vec.model.pooling import unit
 from feat2vec.model.records import Record, fingerprint, parse_record, reread
-from feat2vec.service.filters import check_comparable, compile_filter
+from feat2vec.service.filters import check_comparable
+from feat2vec.service.index import Approach
 from feat2vec.service.links import NONE
 from feat2vec.service.queries import Query
 from feat2vec.service.rerank import diversified, grouped
@@ -37,15 +38,10 @@ def search(snapshot: Snapshot, query: Query) -> Found:
     target = table if query.target is None else query.target
     view = _view(snapshot, table, target)
     resolved = _resolve(snapshot, table, query)
-    hits = _rank(
-        snapshot,
-        view,
-        target,
-        query,
-        resolved.vector,
-        _banned(snapshot, table, target, query, resolved),
-    )
-    results = [{"id": hit[1], "score": min(max(hit[0], -1.0), 1.0)} for hit in hits]
+    banned = _banned(snapshot, table, target, query, resolved)
+    approach = _approach(snapshot, table, target, query, resolved)
+    hits = _rank(snapshot, view, target, query, resolved.vector, banned, approach)
+    results = [{"id": hit[1], "score": hit[0]} for hit in hits]
     if query.include:
         for result, hit in zip(results, hits):
             result |= _details(snapshot, table, target, query.include, resolved, hit)
@@ -158,19 +154,38 @@ def _banned(snapshot: Snapshot, table: str, target: str, query: Query, resolved:
     return np.concatenate([banned, *(snapshot.links.seen(*asker, target) for asker in askers)])
 
 
+def _approach(
+    snapshot: Snapshot, table: str, target: str, query: Query, resolved: Resolved
+) -> Approach:
+    """The index needs less effort for a query that is like the vectors which it holds."""
+    if query.exact:
+        return "exact"
+    if target != table or query.field_weights or (query.id is None and query.record is None):
+        return "far"
+    fields = snapshot.model.tables[table].field_weights.keys()
+    is_whole = query.record is None or 3 * len(fields & resolved.records[0]) > 2 * len(fields)
+    return "near" if is_whole else "far"
+
+
 def _rank(
-    snapshot: Snapshot, view: View, target: str, query: Query, vector: Floats, banned: Ints
+    snapshot: Snapshot,
+    view: View,
+    target: str,
+    query: Query,
+    vector: Floats,
+    banned: Ints,
+    approach: Approach,
 ) -> list[Hit]:
     spec = snapshot.schema.tables.get(target)
     if spec is None and (query.filter or query.group_by or "record" in (query.include or ())):
         raise BadInput("entities have no record to filter, group or include", "target")
-    where = compile_filter(spec, query.filter) if spec and query.filter else None
+    where = snapshot.filters[target].compile(query.filter) if query.filter else None
     count = max(4 * query.k, 50) if query.diversity else query.k
     if spec and query.group_by is not None:
         check_comparable(spec, query.group_by)
-        hits = grouped(view, vector, count, where, banned, query)
+        hits = grouped(view, vector, count, where, banned, query, approach)
     else:
-        hits = view.top(vector, count, where, banned, query.exact)
+        hits = view.top(vector, count, where, banned, approach)
     if query.min_score is not None:
         hits = [hit for hit in hits if hit[0] >= query.min_score]
     return diversified(hits, query.k, query.diversity) if query.diversity else hits

@@ -63,6 +63,7 @@ def rebuild(home: Home, version: str, at_least: int = 0) -> Path:
             model = model or home.load(version)
             imported = home.catalogue.schema() or model.schema
             tables = model.schema.widened(imported).tables
+            tables |= {name: table for name, table in imported.tables.items() if table.refs}
             dataset = {name: home.catalogue.rows(name, table) for name, table in tables.items()}
             if home.catalogue.state().import_id == state.import_id:
                 return add(home, model, imported, dataset, state)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import itemgetter
 
 import numpy as np
@@ -13,7 +14,8 @@ from feat2vec.model.model import Model
 from feat2vec.model.records import Record, Rows, reread
 from feat2vec.model.schema import Schema
 from feat2vec.service.catalogue import Change
-from feat2vec.service.filters import Filter
+from feat2vec.service.filters import Filter, Filters
+from feat2vec.service.index import Approach
 from feat2vec.service.links import Links
 from feat2vec.service.segment import Segment, hashes, segment_arrays
 
@@ -42,7 +44,13 @@ class Part:
         return current
 
     def top(
-        self, query: Floats, k: int, where: Filter | None, banned: Ints, exact: bool, all_ties: bool
+        self,
+        query: Floats,
+        k: int,
+        where: Filter | None,
+        banned: Ints,
+        approach: Approach,
+        all_ties: bool,
     ) -> list[Hit]:
         segment, rankable = self.segment, self.rankable
         among = None if where is None else segment.select(where.name, where.test)
@@ -58,10 +66,10 @@ class Part:
         if all_ties:
             rows, scores = segment.index.contenders(query, k, among, visible)
         else:
-            rows, scores = segment.index.top(query, k, among, visible, len(banned_rows), exact)
+            rows, scores = segment.index.top(query, k, among, visible, len(banned_rows), approach)
         return [
             (score, segment.id(row), segment, row)
-            for row, score in zip(rows.tolist(), scores.tolist())
+            for row, score in zip(rows.tolist(), np.minimum(scores, 1).tolist())
         ]
 
 
@@ -82,11 +90,11 @@ class View:
         return None
 
     def top(
-        self, query: Floats, k: int, where: Filter | None, banned: Ints, exact: bool
+        self, query: Floats, k: int, where: Filter | None, banned: Ints, approach: Approach
     ) -> list[Hit]:
-        hits = self.base.top(query, k, where, banned, exact, all_ties=False)
+        hits = self.base.top(query, k, where, banned, approach, all_ties=False)
         if self.recent:
-            hits += self.recent.top(query, k, where, banned, exact, all_ties=True)
+            hits += self.recent.top(query, k, where, banned, approach, all_ties=True)
             hits.sort(key=itemgetter(1))
             hits.sort(key=itemgetter(0), reverse=True)
         return hits[:k]
@@ -101,14 +109,24 @@ class Snapshot:
     """For writes: the last import's, with what only the model knows."""
     views: dict[str, View]
     """By table, and by `table.field` for entities."""
+    filters: dict[str, Filters]
     links: Links
     revision: int
     backlog: int = 0
     """How many changes a compaction would fold into the base."""
 
+    @cached_property
+    def largest(self) -> int:
+        """The most rows that one search may have to scan."""
+        return max((len(view.base.segment) for view in self.views.values()), default=0)
+
     def table_named(self, name: str | None, records: Iterable[Record]) -> str:
-        keys = {key for record in records for key in record} if name is None else ()
-        return self.model.schema.table_named(self.schema.table_named(name, keys))
+        keys = (
+            {key for record in records for key in record}
+            if name is None and len(self.schema.tables) > 1
+            else ()
+        )
+        return self.schema.table_named(name, keys)
 
     def stored_vectors(self, table: str, keys: Sequence[str | None]) -> Floats:
         vectors = np.zeros((len(keys), self.model.schema.model.dim), np.float32)
@@ -124,7 +142,7 @@ class Snapshot:
         views = self.views | {
             name: self._view_after(name, by_table[name]) for name in by_table.keys() & self.views
         }
-        links = self.links.after(self.schema, changes, self.revision)
+        links = self.links.after(self.writable, changes, self.revision)
         backlog = self.backlog + len(changes)
         return replace(self, views=views, links=links, revision=revision, backlog=backlog)
 

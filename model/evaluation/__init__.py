@@ -31,7 +31,7 @@ def suites(
             found.append(LabelSuite(name, network, seen, whole | {name: own}))
         elif table.refs:
             found.append(RankingSuite(name, network, seen, whole | {name: own}))
-        elif len(table.embedded) > 1 and (name not in schema.linked or len(unseen) == 1):
+        elif len(table.embedded) > 1 and (not seen[name].has_history or len(unseen) == 1):
             found.append(FieldSuite(name, tower, seen[name], own))
     return found
 

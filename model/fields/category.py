@@ -3,12 +3,12 @@
 import re
 from collections.abc import Collection, Sequence
 from typing import Any, Literal, Self
-from unicodedata import normalize
+from unicodedata import is_normalized, normalize
 
 import orjson
 import pydantic
 
-from feat2vec.model.errors import BadInput, show
+from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields.base import MISSING_MARKERS, Field, check_length, clean_text
 from feat2vec.model.fields.encoders import Encoder, Vocabulary
 
@@ -69,7 +69,15 @@ class Categories(Category):
             raise BadInput(f"expected a list, got {show(raw)}")
         elements = raw if isinstance(raw, list) else [raw]
         check_length(elements)
-        return [name for name in dict.fromkeys(map(self.parse_element, elements)) if name] or None
+        try:  # all at once, which is several times quicker for the usual list of texts
+            joined = clean_text(" ".join(elements))
+        except (TypeError, Feat2VecError):
+            joined = None
+        if joined is None or self.missing or not is_normalized("NFC", joined):
+            names = dict.fromkeys(map(self.parse_element, elements))
+        else:
+            names = dict.fromkeys(map(str.strip, elements))
+        return list(filter(None, names)) or None
 
     def settle(self, cells: Collection[str], separator: str | None) -> Self:
         settled = super().settle(cells, separator)

@@ -101,11 +101,16 @@ class Date(Field):
         return Bins.fit([seconds_of(value) for value in values])
 
     def encoder(self, state: dict[str, Any]) -> Encoder:
-        return Bins(state, seconds_of, lambda seconds: _iso(_EPOCH + timedelta(seconds=seconds)))
+        return Bins(state, seconds_of, _name)
 
 
 def seconds_of(iso: str) -> float:
     return (datetime.fromisoformat(iso).replace(tzinfo=UTC) - _EPOCH).total_seconds()
+
+
+def _name(seconds: float) -> str:
+    """As a float, the last moment of the year 9999 rounds up into the next."""
+    return _iso(_EPOCH + timedelta(seconds=min(seconds, seconds_of("9999-12-31T23:59:59"))))
 
 
 def _iso(moment: datetime) -> str:

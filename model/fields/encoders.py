@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any
 
 import numpy as np
@@ -54,15 +54,17 @@ class Vocabulary(Encoder):
         return Counter(chain.from_iterable(token_lists))
 
     def encode(self, value: Any) -> Bag:
-        rows = [row for row in map(self.rows.get, self._split(value)) if row is not None]
+        rows: list[Any] = list(map(self.rows.get, self._split(value)))
+        if None in rows:
+            rows = [row for row in rows if row is not None]
         if self._weights is None or not rows:
             return rows, [1.0] * len(rows)
-        weights = [self._weights[row] for row in rows]
+        weights = list(map(self._weights.__getitem__, rows))
         length = math.hypot(*weights)
         return rows, [weight / length for weight in weights]
 
     def unknown(self, value: Any) -> list[str]:
-        return [token for token in self._split(value) if token not in self.rows]
+        return list(filterfalse(self.rows.__contains__, self._split(value)))
 
 
 class Bins(Encoder):

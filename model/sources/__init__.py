@@ -1,8 +1,9 @@
 """Files, SQL and data frames, read into parsed rows."""
 
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields import Field
@@ -16,14 +17,26 @@ from feat2vec.model.sources.cells import Cells
 from feat2vec.model.sources.files import read_files
 from feat2vec.model.sources.queries import read_frame, read_query
 
-__all__ = ["Sources", "read_sources", "read_table", "referenced_rows"]
+__all__ = ["Exported", "Sources", "read_sources", "read_table", "referenced_rows"]
 
 
-class Sources:
+class Exported(NamedTuple):
+    """When a source was written out."""
+
+    earliest: float = 0.0
+    by_key: Mapping[str, float] = {}
+    """For a source of several files, when each record's was."""
+
+    def of(self, key: str) -> float:
+        return self.by_key.get(key, self.earliest)
+
+
+class Sources(NamedTuple):
     """Every table of a config as its source has it now, and the schema with its spellings fixed."""
 
-    def __init__(self, schema: Schema, rows: dict[str, Rows], exported: dict[str, float]) -> None:
-        self.schema, self.rows, self.exported = schema, rows, exported
+    schema: Schema
+    rows: dict[str, Rows]
+    exported: dict[str, Exported]
 
     def dataset(self) -> dict[str, Rows]:
         """The tables to train on, when there is no catalogue to merge them into."""
@@ -36,7 +49,7 @@ def read_sources(schema: Schema, folder: Path) -> Sources:
     for name, table in schema.tables.items():
         if table.source is not None:
             tables[name], rows[name], exported[name] = read_table(name, table, folder)
-        elif table.id is None and not table.refs:
+        elif table.stored and not table.refs:
             raise BadInput(f"the table {name!r} needs a `source`")
     return Sources(Schema(model=schema.model, tables=tables), rows, exported)
 
@@ -51,7 +64,7 @@ def referenced_rows(schema: Schema, name: str, dataset: dict[str, Rows]) -> Rows
     return Rows.of(schema.tables[name], sorted(ids), [{}] * len(ids))
 
 
-def read_table(name: str, table: Table, folder: Path) -> tuple[Table, Rows, float]:
+def read_table(name: str, table: Table, folder: Path) -> tuple[Table, Rows, Exported]:
     """The table with its fields settled, its rows, and when the source was exported."""
     fields = dict(table.stored)
     if table.id is not None:
@@ -72,7 +85,9 @@ def read_table(name: str, table: Table, folder: Path) -> tuple[Table, Rows, floa
         keys = _number_repeats(keys)
     else:
         del fields[table.id], columns[table.id]
-    return table.with_fields(fields), Rows(keys, columns), cells.exported
+    times = cells.export_times
+    by_key = dict(zip(keys, cells.export_time_of_each_row())) if len(set(times)) > 1 else {}
+    return table.with_fields(fields), Rows(keys, columns), Exported(min(times), by_key)
 
 
 def _columns_of(name: str, field: Field) -> list[str]:
@@ -100,6 +115,8 @@ def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[
                 field = field.model_copy(update={"length": len(value)})
     except Feat2VecError as error:
         raise error.at(f"{cells.place(len(values))}, column {show(name)}", name) from None
+    if type(field) is Vector and field.length is None:
+        raise BadInput(f"the column {show(name)} holds no vector yet: set its `length`", name)
     return field, values
 
 

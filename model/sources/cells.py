@@ -3,8 +3,8 @@
 import time
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, pairwise, repeat
 from typing import Any
 from unicodedata import normalize
 
@@ -18,6 +18,10 @@ class Cells:
         self.columns: dict[str, list[Any]] = {name: [] for name in wanted}
         self.separator: str | None = None
         self.exported = time.time()
+        """When the rows that are added next were written out."""
+        self.export_times: list[float] = []
+        self.keys_seen: dict[str, str] = {}
+        """Of all JSON objects: a key may be absent from many of them, or from a whole file."""
         self._numbers = array("q")
         self._starts: list[int] = []
         self._origins: list[str] = []
@@ -26,12 +30,23 @@ class Cells:
         """Appends rows of the wanted columns. `origin` and a row's number spell its place."""
         self._starts.append(len(self._numbers))
         self._origins.append(origin)
+        self.export_times.append(self.exported)
         remaining = iter(rows)
         while chunk := list(islice(remaining, 512)):
             numbers, values = zip(*chunk)
             self._numbers.extend(numbers)
             for column, part in zip(self.columns.values(), zip(*values)):
                 column.extend(part)
+
+    def export_time_of_each_row(self) -> Iterator[float]:
+        for moment, (start, end) in zip(
+            self.export_times, pairwise([*self._starts, len(self._numbers)])
+        ):
+            yield from repeat(moment, end - start)
+
+    def check_keys(self, origin: str) -> None:
+        if self.keys_seen:
+            find_columns(self.columns, list(self.keys_seen.values()), origin)
 
     def place(self, row: int) -> str:
         return f"{self._origins[bisect_right(self._starts, row) - 1]} {self._numbers[row]}"

@@ -6,7 +6,7 @@ from typing import Any, TextIO
 import orjson
 
 from feat2vec.model.errors import BadInput, show
-from feat2vec.model.sources.cells import Cells, NumberedRow, find_columns, plain_name
+from feat2vec.model.sources.cells import Cells, NumberedRow, plain_name
 
 
 def json_lines(lines: Iterable[str], origin: str) -> Iterator[tuple[int, Any]]:
@@ -37,7 +37,6 @@ def json_list(file: TextIO, origin: str) -> Iterable[tuple[int, Any]]:
 
 def add_objects(objects: Iterable[tuple[int, Any]], origin: str, unit: str, cells: Cells) -> None:
     wanted = list(cells.columns)
-    keys_seen: dict[str, None] = {}
 
     def rows() -> Iterator[NumberedRow]:
         layouts: dict[tuple[str, ...], list[str]] = {}
@@ -46,7 +45,7 @@ def add_objects(objects: Iterable[tuple[int, Any]], origin: str, unit: str, cell
                 raise BadInput(f"{origin}, {unit} {number}: expected an object, got {show(record)}")
             keys = tuple(record)
             if (layout := layouts.get(keys)) is None:
-                keys_seen.update(dict.fromkeys(keys))
+                cells.keys_seen |= {plain_name(str(key)): str(key) for key in keys}
                 spelled = {plain_name(str(key)): key for key in keys if key not in wanted}
                 layout = [n if n in record else spelled.get(plain_name(n), n) for n in wanted]
                 layouts[keys] = layout
@@ -54,9 +53,6 @@ def add_objects(objects: Iterable[tuple[int, Any]], origin: str, unit: str, cell
                 yield number, list(map(record.get, layout))
 
     cells.add(f"{origin}, {unit}", rows())
-    if keys_seen:
-        spellings = {plain_name(str(key)): str(key) for key in keys_seen}
-        find_columns(wanted, list(spellings.values()), origin)
 
 
 def _invalid(origin: str, line: int, text: str, error: orjson.JSONDecodeError) -> BadInput:

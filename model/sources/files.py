@@ -4,6 +4,7 @@ import bz2
 import glob
 import gzip
 import io
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,7 +38,7 @@ def find_files(folder: Path, pattern: str) -> list[Path]:
 def read_files(folder: Path, pattern: str, wanted: list[str]) -> Cells:
     cells = Cells(wanted)
     for path in find_files(folder, pattern):
-        cells.exported = min(cells.exported, path.stat().st_mtime)
+        cells.exported = min(time.time(), path.stat().st_mtime)
         if (kind := kind_of(path)) in _PARQUET:
             read_parquet(path, cells)
         else:
@@ -47,6 +48,7 @@ def read_files(folder: Path, pattern: str, wanted: list[str]) -> Cells:
                     add_objects(_DOCUMENTS[kind](file, str(path)), str(path), unit, cells)
                 else:
                     read_delimited(file, str(path), cells)
+    cells.check_keys(str(folder / pattern))
     return cells
 
 

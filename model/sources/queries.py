@@ -33,6 +33,7 @@ def read_frame(name: str, frame: Any, wanted: list[str]) -> Cells:
     cells, origin = Cells(wanted), f"the data of {name}"
     if isinstance(frame, list):
         add_objects(enumerate(map(plain, frame), 1), origin, "row", cells)
+        cells.check_keys(origin)
     else:
         with duck(origin) as connection:
             _add_relation(connection.register("frame", frame).table("frame"), origin, cells)

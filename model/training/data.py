@@ -33,6 +33,11 @@ class Encoded:
         return {name: bags.take(positions) for name, bags in self.bags.items()}
 
     @property
+    def has_history(self) -> bool:
+        """Whether any interaction names one of these records."""
+        return self.table.id in self.bags and len(self.bags[str(self.table.id)].rows) > 0
+
+    @property
     def weights(self) -> Floats:
         if self.table.weight is None:
             return np.ones(len(self), np.float32)

@@ -15,20 +15,20 @@ SLACK = 3.0
 
 
 def weigh_fields(tower: Tower, data: Encoded) -> None:
-    table, is_linked = data.table, data.table.id in data.bags
+    table = data.table
     weights = dict.fromkeys([*table.embedded, *table.refs], 1.0)
     for name in table.embedded:
         if table.refs:
             weights[name] = CONTEXT / len(table.embedded) ** 0.5
-        elif is_linked and isinstance(tower.extractors[name], RowSum):
+        elif data.has_history and isinstance(tower.extractors[name], RowSum):
             weights[name] = _transfer(
                 tower.extractors[name].size, len(data.bags[name].rows), len(data)
             )
     weights |= {name: w for name in weights if (w := table.fields[name].weight) is not None}
-    if is_linked:
+    if table.id in data.bags:
         weights[str(table.id)] = ID * math.hypot(*weights.values()) or 1.0
     tower.field_weights = weights
-    tower.slack = SLACK if is_linked and table.embedded else 0.0
+    tower.slack = SLACK if data.has_history and table.embedded else 0.0
 
 
 def _transfer(distinct: int, entries: int, records: int) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from feat2vec.model.errors import BadInput
+from feat2vec.model.training.memory import release_memory
 from feat2vec.model.training.network import Network
 from feat2vec.model.training.objectives import Objective
 from feat2vec.model.training.optimiser import Damping, Optimiser
@@ -67,6 +68,7 @@ def fit(
             raise BadInput("training diverged: look for extreme values in numbers and weights")
         network.eval()
         curve.append(Epoch(loss / sum(len(batch) for _, batch in steps), judge and judge()))
+        release_memory()
         if not epochs and len(curve) >= best_epochs(curve, objectives) + _patience(curve):
             break
     for objective in objectives:

@@ -37,13 +37,13 @@ class Plan:
         self.damping: Damping = {}
         for name, table in schema.tables.items():
             weigh_fields(self.network.towers[name], self.data[name])
-            if name in schema.linked or table.label:
+            if self.data[name].has_history or table.label:
                 self._hold_back_rare_tokens(name)
 
     def objectives(self, space: frozenset[str]) -> list[Objective]:
         found: list[Objective] = []
         for name, table in self.schema.tables.items():
-            if name not in space:
+            if name not in space or not len(self.data[name]):
                 continue
             if table.label:
                 found.append(Supervised(self.network, name, self.data))
@@ -66,7 +66,7 @@ class Plan:
         objective: Objective = HiddenField(tower, data, examples)
         if self.schema.model.objective == "nce" and len(data.table.embedded) > 1:
             objective = Nce(tower, data, examples, self.schema.model)
-        objective.is_minor = ids is not None
+        objective.is_minor = data.has_history
         return objective
 
     @torch.no_grad()

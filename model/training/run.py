@@ -19,6 +19,7 @@ from feat2vec.model.model import Model
 from feat2vec.model.schema import Schema
 from feat2vec.model.training.data import Backbones, Dataset
 from feat2vec.model.training.fit import Progress, best_epochs, fit, least_epochs
+from feat2vec.model.training.memory import release_memory
 from feat2vec.model.training.network import Network
 from feat2vec.model.training.plan import Plan
 from feat2vec.model.training.warm_start import carry_over
@@ -39,12 +40,13 @@ def train(
     """`earlier` is a model to continue from. The trial never does: it has seen what is held out."""
     started = time.perf_counter()
     for name, rows in dataset.items():
-        if not len(rows):
+        if not len(rows) and schema.tables[name].stored and not schema.tables[name].refs:
             raise BadInput(f"the table {name} has no records")
     backbones = _fetch_backbones(schema, folder, cache or FeatureCache())
     with torch.random.fork_rng(devices=[]):  # the caller's random state stays as it was
         before = Network.of(earlier) if earlier else None
         report, epochs = _trial(schema, dataset, backbones, progress)
+        release_memory()
         progress("encoding", 0, 1)
         plan = Plan(schema, dataset, backbones)
         report["tables"] = _describe_tables(plan)
@@ -65,6 +67,8 @@ def train(
                 report["epochs"] = max(report.get("epochs", 0), count)
         report |= neighbours.describe(plan.network.eval(), plan.data, before)
         model = plan.network.export()
+    del plan
+    release_memory()
     model.report = report | {"seconds": round(time.perf_counter() - started, 1)}
     model.check_finite()
     return model
@@ -110,14 +114,18 @@ def _describe_tables(plan: Plan) -> dict[str, Any]:
         for ref, rows in data.refs.items():
             if len(missed := np.flatnonzero(rows < 0)):
                 unknown[ref] = {"count": len(missed), "example": data.rows.columns[ref][missed[0]]}
-        if not len(data.resolved):
+        if len(data) and not len(data.resolved):
             ref = max(unknown, key=lambda ref: unknown[ref]["count"])
             raise BadInput(
                 f"no row of {name} names two known records: {data.table.refs[ref]} has no id "
                 f"{unknown[ref]['example']!r}",
                 ref,
             )
-        if not data.refs and not any(len(bags.rows) for bags in data.bags.values()):
+        if (
+            data.table.embedded
+            and not data.refs
+            and not any(len(bags.rows) for bags in data.bags.values())
+        ):
             raise BadInput(f"every embedded field of {name} is empty")
         described[name] = {"records": len(data), "unknown_ids": unknown}
     return described

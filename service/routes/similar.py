@@ -61,9 +61,7 @@ def _needs_networks(snapshot: Snapshot, queries: list[Query]) -> bool:
 def _is_quick(snapshot: Snapshot, query: Query) -> bool:
     if query.exact or query.k > 100 or query.group_by or len(query.positive or ()) > 20:
         return False
-    return not query.filter or all(
-        len(v.base.segment) <= QUICK_SCAN_ROWS for v in snapshot.views.values()
-    )
+    return snapshot.largest <= QUICK_SCAN_ROWS or not (query.filter or query.target)
 
 
 def _ranking(call: Call, snapshot: Snapshot, found: Found) -> dict[str, Any]:

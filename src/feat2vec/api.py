@@ -83,7 +83,9 @@ class Model:
         from feat2vec.service.bases import write_base
 
         if self._records is None:
-            raise BadInput("this model was saved without its records, so it can only embed")
+            raise BadInput(
+                "this model folder is without its records: ask the server, or use `feat2vec export`"
+            )
         if isinstance(self._records, Path):
             return self._records
         self._scratch = TemporaryDirectory(prefix="feat2vec-")
@@ -111,10 +113,5 @@ def train(config: Config, tables: Mapping[str, Any] | None = None) -> Model:
 
 def load(path: str | Path) -> Model:
     """Opens a folder written by `save`, or one from a home's `models`."""
-    folder = Path(path).resolve()
-    weights = storage.load(folder)
-    indexed = [
-        *folder.glob("catalogue"),
-        *folder.parent.parent.glob(f"indexes/{weights.version}/[!.]*"),
-    ]
-    return Model(weights, max(indexed, key=lambda base: base.stat().st_mtime, default=None))
+    records = Path(path).resolve() / "catalogue"
+    return Model(storage.load(Path(path)), records if records.is_dir() else None)

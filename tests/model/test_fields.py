@@ -116,6 +116,11 @@ def test_dates_keep_their_order(moment):
     assert seconds == pytest.approx(moment.timestamp(), abs=1e-3)
 
 
+def test_the_end_of_time_can_be_named():
+    state = Date().fit([Date().parse("9999-12-31 23:59:59.999999")])
+    assert Date().encoder(state).entities == ["9999-12-31T23:59:59Z"]
+
+
 def test_ids_are_exact_text():
     assert [parse_id(raw) for raw in ("007", 7, "a/b")] == ["007", "7", "a/b"]
     for raw in ("", " ", None, True, 1.5, "a\nb", "é" * 129):

@@ -94,7 +94,7 @@ def test_a_bad_file_names_its_place(tmp_path, name, content, message):
 
 def test_a_glob_joins_files_and_errors_name_the_right_one(tmp_path):
     for number, record in enumerate(RECORDS):
-        (tmp_path / f"part{number}.jsonl").write_text(json.dumps({"prix été": None} | record))
+        (tmp_path / f"part{number}.jsonl").write_text(json.dumps(record))
     assert read(tmp_path, "part*.jsonl") == RECORDS
     (tmp_path / "part2.jsonl").write_text(json.dumps(RECORDS[0]))
     with pytest.raises(BadInput, match=r"part2\.jsonl, line 1: .* also at .*part0\.jsonl"):
@@ -112,6 +112,8 @@ def test_na_is_a_gap_unless_the_column_holds_codes(tmp_path):
 def test_vectors_share_one_length(tmp_path):
     with pytest.raises(BadInput, match="row 2, column 'v': expected 2 numbers, got 1"):
         read(tmp_path, [{"id": 1, "v": [1, 2]}, {"id": 2, "v": [1]}], {"v": "vector"})
+    with pytest.raises(BadInput, match="set its `length`"):
+        read(tmp_path, [{"id": 1, "v": None}], {"v": "vector"})
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.Table.from_pylist, list])

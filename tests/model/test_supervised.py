@@ -96,6 +96,15 @@ def test_ratings_are_predicted_through_refs():
     assert liked > 4.3 > 1.7 > disliked
 
 
+def test_the_fields_tell_which_table_is_meant():
+    config = data.catalogue(data.items(30))
+    rows = [{"size": n, "big": n > 20} for n in range(40)]
+    label = {"field": "big", "task": "binary"}
+    config["tables"]["boxes"] = {"source": rows, "fields": {"size": "number"}, "label": label}
+    small, big = feat2vec.train(config).predict([{"size": 2}, {"size": 38}])
+    assert small < 0.5 < big
+
+
 def test_a_label_that_is_always_missing_is_refused():
     with pytest.raises(BadInput, match="no record of items has the label 'y'"):
         train("regression", lambda record: None)

@@ -49,6 +49,15 @@ def test_a_field_finds_another_fields_entities(model):
     assert day["id"].startswith("2014")
 
 
+def test_a_boolean_can_be_the_target():
+    records = [item | {"in_stock": data.aisle(item["id"]) < 2} for item in data.items()]
+    model = feat2vec.train(data.catalogue(records, data.FIELDS | {"in_stock": "boolean"}))
+    for brand, order in (("brand1x0", ["true", "false"]), ("brand4x0", ["false", "true"])):
+        assert [
+            r["id"] for r in model.similar(record={"brand": brand}, target="items.in_stock")
+        ] == order
+
+
 def test_close_numbers_get_close_vectors(model):
     base, near, far = model.embed([{"price": 50}, {"price": 52}, {"price": 110}])
     assert base @ near > 0.8 > base @ far

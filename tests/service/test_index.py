@@ -38,7 +38,7 @@ def test_recall_holds_under_any_filter(built, name, queries):
     allowed = np.arange(COUNT) if among is None else among.rows
     found = []
     for query in queries:
-        rows, scores = built.top(query, 10, among)
+        rows, scores = built.top(query, 10, among, approach="near" if queries is NEAR else "far")
         assert len(rows) == 10 and np.isin(rows, allowed).all()
         found.append(scores >= np.sort(VECTORS[allowed] @ query)[-10] - 1e-6)
     assert np.mean(found) >= 0.98

@@ -229,6 +229,27 @@ def test_fields_come_and_go_and_every_model_still_reads_the_records(sqlite_site)
     assert server.record("i1")["price"] == "band 1"
 
 
+def test_tables_come_and_go_around_rollbacks(sqlite_site):
+    site, config = sqlite_site, sqlite_site.folder / "feat2vec.toml"
+    site.fill().train()
+    server = site.serve()
+    site.fill(likes=data.likes()).train(promote=False)
+    assert server.ids(id="i1"), "the served model still has one table with an id"
+
+    site.train(force=True)
+    site.fill(likes=[{"who": like["user"], "item": like["item"]} for like in data.likes()])
+    config.write_text(config.read_text().replace("{ user =", "{ who ="))
+    site.train(force=True, allow_schema_change=True)
+    workflows.roll_back(site.home)
+    assert len(server.ids(table="users", id="u1", target="items", k=1000)) == 300 - 12
+
+    site.fill().train(force=True, allow_schema_change=True)
+    workflows.roll_back(site.home)
+    server.put({"user": "u1", "item": "i1"}, table="likes")
+    with pytest.raises(BadInput, match="the table likes is removed"):
+        site.train(force=True)
+
+
 def test_prune_keeps_the_served_model_two_before_it_and_newer_ones(sqlite_site):
     versions = [sqlite_site.fill(data.items(30)).train() for _ in range(5)]
     waiting = sqlite_site.train(promote=False)

@@ -26,7 +26,9 @@ def test_embed_gives_the_vector_that_is_searched_and_that_python_gives(shop, sho
         assert result["score"] == pytest.approx(vectors["i0"] @ vectors[result["id"]], abs=1e-6)
     model = feat2vec.load(next(shop_site.home.models.iterdir()))
     assert np.array_equal(model.embed([ITEMS["i7"]])[0], vectors["i7"])
-    assert model.similar(id="i7") == shop.results(id="i7")
+    assert feat2vec.train(shop_site.folder / "feat2vec.toml").similar(id="i7") == shop.results(
+        id="i7"
+    )
     assert np.linalg.norm(vectors["i7"]) == pytest.approx(1, abs=1e-6)
 
 
@@ -122,6 +124,7 @@ def test_info(shop):
     info = shop.ask("GET", "/info")
     assert (info["dim"], info["tables"]["items"]["records"]) == (32, 300)
     assert (info["targets"]["items.brand"], info["limits"]["records"]) == (24, 1000)
+    assert shop.http.head("/readyz").is_success
     assert shop.ids(id="i1", model=info["model"])
 
 

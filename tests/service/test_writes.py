@@ -119,6 +119,29 @@ def test_interactions_count_at_once_and_go_with_their_record(site):
     server.ask("GET", "/tables/users/records/u2", status=404)
 
 
+def test_a_shop_can_start_without_interactions_and_learn_from_those_written(sqlite_site):
+    site = sqlite_site.fill(likes=[], model="")
+    config = site.folder / "feat2vec.toml"
+    config.write_text(config.read_text().replace('source = "likes.jsonl"', ""))
+    site.train()
+    server = site.serve()
+    assert {data.aisle(key) for key in server.ids(table="items", id="i1")} == {1}
+    assert server.ids(table="items", id="i1", target="users") == []
+    server.put(*data.likes(80), table="likes")
+    site.train()
+    assert {data.aisle(key) for key in server.ids(table="users", id="u1", target="items")} <= {1, 4}
+
+
+def test_dropping_a_source_does_not_drop_its_records(sqlite_site):
+    sqlite_site.fill(likes=data.likes()).train()
+    config = sqlite_site.folder / "feat2vec.toml"
+    whole = config.read_text()
+    for name, cure in (("likes", "--allow-shrink"), ("items", "needs a `source`")):
+        config.write_text(whole.replace(f'source = "{name}.jsonl"', ""))
+        with pytest.raises(BadInput, match=cure):
+            sqlite_site.train()
+
+
 def test_an_import_merges_with_writes(site):
     items = data.items()
     site.fill(items).train()
@@ -144,6 +167,45 @@ def test_an_import_merges_with_writes(site):
         assert {key: (server.record(key) or {}).get("price") for key in expected} == expected
         assert {key: searched.get(key) for key in expected} == expected
         site.fill([item for item in items if item["id"] not in ("i3", "i7", "i8")])
+
+
+def test_a_new_field_reaches_patched_records_and_keeps_the_patch(site):
+    site.fill().train()
+    site.home.catalogue.patch(
+        "items", site.home.catalogue.schema().tables["items"], "i1", {"price": 1}
+    )
+    site.fill([item | {"colour": "red"} for item in data.items()])
+    with (site.folder / "feat2vec.toml").open("a") as config:
+        config.write('colour = "category"')
+    for _ in range(2):
+        site.train()
+        record = site.home.catalogue.get("items", "i1")
+        assert (record["price"], record["colour"]) == (1, "red")
+
+
+def test_each_file_of_a_glob_has_its_own_export_time(sqlite_site):
+    site, items = sqlite_site.fill(), data.items()
+    config = site.folder / "feat2vec.toml"
+    config.write_text(config.read_text().replace("items.jsonl", "part*.jsonl"))
+    data.write_lines(site.folder / "part0.jsonl", items[2:])
+    data.write_lines(site.folder / "part1.jsonl", items[:2])
+    site.train()
+    site.home.catalogue.patch(
+        "items", site.home.catalogue.schema().tables["items"], "i1", {"price": 1}
+    )
+    data.write_lines(site.folder / "part1.jsonl", [item | {"price": 2} for item in items[:2]])
+    os.utime(site.folder / "part1.jsonl", (time.time(), time.time()))
+    site.train()
+    assert site.home.catalogue.get("items", "i1")["price"] == 2
+
+
+def test_an_id_known_only_from_interactions_can_be_erased(site):
+    site.fill(likes=data.likes()).train()
+    server = site.serve()
+    server.put({"user": "newcomer", "item": "i1"}, table="likes")
+    for status in (200, 404):
+        server.ask("DELETE", "/tables/users/records/newcomer", status=status)
+    assert not [key for key, _ in site.home.catalogue.scan("likes") if "newcomer" in key]
 
 
 def test_a_shrinking_source_needs_a_flag(site):

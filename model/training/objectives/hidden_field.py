@@ -109,7 +109,7 @@ class HiddenField(Objective):
             for name, bags in specific.items()
             if len(bags.rows) > np.count_nonzero(bags.lengths)
         ]
-        if len(specific) < 2 or not lists or self._data.table.id in tower.extractors:
+        if len(specific) < 2 or not lists or self._data.has_history:
             return
         vectors = {name: unit(each) for name, each in tower.fields(specific).items()}
         everything = total(vectors.values())
@@ -118,9 +118,8 @@ class HiddenField(Objective):
             _, holders = bags.transposed
             share = SMOOTHING * (1 - np.count_nonzero(bags.lengths) / len(bags.rows))
             counts = tower.extractors[name].tensor(holders.lengths)[:, None]
-            length = table.norm(dim=1).mean()
-            pull = weighted_sums(unit(everything - vectors[name]), holders).mul_(
-                share / counts**0.5
-            )
-            change = pull.add_(unit(table)).mul_(length).sub_(table)
+            lengths = table.norm(dim=1, keepdim=True)
+            change = weighted_sums(unit(everything - vectors[name]), holders)
+            change.mul_(share * lengths.mean() / counts**0.5)
+            change.addcmul_(table, lengths.mean() / lengths - 1)
             table.add_(change.mul_(damping[table][:, None]) if table in damping else change)
