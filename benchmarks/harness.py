@@ -1,0 +1,193 @@
+"""Runs the product and its peers as processes, loads them with wrk, and prints tables."""
+
+import argparse
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+import orjson
+import psutil
+
+FEAT2VEC = [sys.executable, "-m", "feat2vec"]
+SERVER_CORE, LOAD_CORE = ["taskset", "-c", "0"], ["taskset", "-c", "1"]
+WRK_SCRIPT = """
+local requests, at = {}, 0
+function init(arguments)
+  for body in io.lines(arguments[1]) do
+    requests[#requests + 1] = wrk.format("POST", nil, {["Content-Type"] = "application/json"}, body)
+  end
+end
+function request() at = at % #requests + 1; return requests[at] end
+function done(summary, latency)
+  local e = summary.errors
+  print(string.format("result %f %f %f %d", summary.requests / summary.duration * 1e6,
+    latency:percentile(50) / 1000, latency:percentile(99) / 1000, e.status + e.read + e.write))
+end
+"""
+
+
+def arguments(description: str, **extra: dict) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "data", type=lambda text: Path(text).resolve(), help="the data sets' folder"
+    )
+    for name, options in extra.items():
+        parser.add_argument(f"--{name}", **options)
+    return parser.parse_args()
+
+
+def print_table(title: str, rows: list[dict]) -> None:
+    def cell(value):
+        if isinstance(value, float):
+            return (
+                f"{value:,.0f}"
+                if value >= 100
+                else f"{value:.3g}"
+                if value >= 1
+                else f"{value:.3f}"
+            )
+        return str(value)
+
+    header = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [
+        header,
+        ["---"] * len(header),
+        *([cell(row.get(k, "")) for k in header] for row in rows),
+    ]
+    print(f"\n{title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines), flush=True)
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def write_site(folder: Path, tables: dict[str, dict], **model) -> None:
+    """A config, and a file for each table whose `source` is a list of records."""
+
+    def toml(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key} = {toml(part)}" for key, part in value.items()) + "}"
+        return json.dumps(value)
+
+    lines = [f"model = {toml(model)}", "[tables]"]
+    for name, table in tables.items():
+        if isinstance(table.get("source"), list):
+            (folder / f"{name}.jsonl").write_bytes(b"\n".join(map(orjson.dumps, table["source"])))
+            table = table | {"source": f"{name}.jsonl"}
+        lines.append(f"{name} = {toml(table)}")
+    (folder / "feat2vec.toml").write_text("\n".join(lines))
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_mb: float
+
+
+def run(folder: Path, *words: str, prefix: list[str] = FEAT2VEC) -> Run:
+    started = time.perf_counter()
+    with tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(
+            [*prefix, *words], cwd=folder, stdout=subprocess.DEVNULL, stderr=errors
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            errors.seek(0)
+            raise SystemExit(errors.read().decode()[-2000:])
+    return Run(time.perf_counter() - started, usage.ru_maxrss / 1024)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Server(NamedTuple):
+    url: str
+    http: httpx.Client
+    pid: int
+    ready_seconds: float
+
+    def post(self, path: str, body, method: str = "POST"):
+        headers = {"Content-Type": "application/json"}
+        response = self.http.request(method, path, content=to_json(body), headers=headers)
+        return orjson.loads(response.raise_for_status().content)
+
+    def memory_mb(self) -> float:
+        process = psutil.Process(self.pid)
+        return sum(one.memory_info().rss for one in [process, *process.children(True)]) / 2**20
+
+
+def to_json(body) -> bytes:
+    return orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+@contextmanager
+def server(command: list[str], folder: Path, ready: str, pin: bool = True) -> Iterator[Server]:
+    """Starts a command with `--port`, on one core unless told otherwise."""
+    port, started = free_port(), time.perf_counter()
+    process = subprocess.Popen(
+        [*SERVER_CORE * pin, *command, "--port", str(port)],
+        cwd=folder,
+        env=os.environ | {"ANONYMIZED_TELEMETRY": "False"},
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    url = f"http://127.0.0.1:{port}"
+    try:
+        with httpx.Client(base_url=url, timeout=120) as http:
+            for _ in range(12_000):
+                with suppress(httpx.TransportError):
+                    if http.get(ready).is_success:
+                        break
+                if process.poll() is not None:
+                    raise SystemExit(f"{command} did not start")
+                time.sleep(0.02)
+            yield Server(url, http, process.pid, time.perf_counter() - started)
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def serve(folder: Path, *flags: str, pin: bool = True):
+    return server([*FEAT2VEC, "serve", *flags], folder, "/readyz", pin)
+
+
+class Load(NamedTuple):
+    per_second: float
+    p50_ms: float
+    p99_ms: float
+
+
+def wrk(url: str, bodies: list, seconds: int, connections: int = 8) -> Load:
+    with scratch() as folder:
+        (folder / "script.lua").write_text(WRK_SCRIPT)
+        (folder / "bodies").write_bytes(b"\n".join(map(to_json, bodies)))
+        options = [
+            "-t1",
+            f"-c{connections}",
+            f"-d{seconds}s",
+            "--timeout",
+            "30s",
+            "-s",
+            "script.lua",
+        ]
+        output = subprocess.check_output(
+            [*LOAD_CORE, "wrk", *options, url, "--", "bodies"], cwd=folder
+        )
+    *figures, errors = map(float, re.search(r"result (.*)", output.decode())[1].split())
+    if errors:
+        raise SystemExit(f"{errors:.0f} requests to {url} failed")
+    return Load(*figures)
