@@ -1,6 +1,5 @@
 """The experiments of the Feat2Vec paper, on the nearest public data."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -60,11 +59,8 @@ def mean_vectors(vectors, field: str, values: list) -> np.ndarray:
     return unit(np.array([vectors.vectors[each].sum(axis=0) for each in rows]))
 
 
-def timed(methods: dict[str, Callable]):
-    for name, make in methods.items():
-        started = time.perf_counter()
-        made = make()
-        yield made, {"method": name, "seconds": time.perf_counter() - started}
+def trained(methods: dict[str, Callable]):
+    return ((make(), {"method": name}) for name, make in methods.items())
 
 
 def films(data: Path) -> None:
@@ -92,7 +88,7 @@ def films(data: Path) -> None:
         "gensim skip-gram": lambda: by_word2vec(seen, fields, min_count=1, epochs=3, sg=1),
     }
     rows = []
-    for embed, row in timed(methods):
+    for embed, row in trained(methods):
         scores = (
             embed("cast", [f["cast"] for f in asked])
             @ embed("directors", [[d] for d in directors]).T
@@ -132,7 +128,7 @@ def reviews(data: Path) -> None:
         "gensim Doc2Vec": lambda: by_doc2vec(seen),
     }
     rows, confusions = [], [{"true stars": true} for true in range(1, 6)]
-    for embed, row in timed(methods):
+    for embed, row in trained(methods):
         scores = (
             embed("text", [review["text"] for review in unseen]) @ embed("stars", [1, 2, 3, 4, 5]).T
         )
@@ -168,7 +164,7 @@ def supervised(data: Path) -> None:
         ),
     }
     rows, stars = [], np.array([review["stars"] for review in unseen])
-    for model, row in timed(methods):
+    for model, row in trained(methods):
         keys = [*ids, "text"] if rows else ids
         guesses = model.predict([{key: review[key] for key in keys} for review in unseen])
         rows.append(row | {"squared error": float(np.mean((np.clip(guesses, 1, 5) - stars) ** 2))})

@@ -4,7 +4,6 @@ import json
 import random
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import faiss
@@ -28,8 +27,7 @@ class Setup:
         fields = datasets.FILM_FIELDS | {"lot": {"type": "number", "embed": False}}
         harness.write_site(folder, {"films": {"source": self.films, "id": "id", "fields": fields}})
         self.folder, self.training = folder, harness.run(folder, "train")
-        (self.first_model,) = folder.glob(".feat2vec/models/[!.]*")
-        model = feat2vec.load(self.first_model)
+        model = feat2vec.load(next(folder.glob(".feat2vec/models/[!.]*")))
         self.rows = {film["id"]: row for row, film in enumerate(self.films)}
         self.vectors = model.embed(self.films)
         self.records = [self._variation(film, draw) for film in draw.sample(self.films, QUERIES)]
@@ -206,53 +204,6 @@ def measure_pgvector(
         )
 
 
-def measure_disturbances(setup: Setup) -> list[dict]:
-    """Latency, in windows of two seconds, while something else runs on the same core."""
-    config = setup.folder / "feat2vec.toml"
-    config.write_text(config.read_text().replace("model = {}", "model = {epochs = 1}"))
-    harness.run(setup.folder, "train", "--force")
-    pinned, rows = harness.SERVER_CORE + harness.FEAT2VEC, []
-    with harness.serve(setup.folder) as service, ThreadPoolExecutor(1) as pool:
-
-        def bases() -> set[Path]:
-            return set(setup.folder.glob(".feat2vec/indexes/*/[!.]*"))
-
-        def compaction() -> None:
-            before = bases()
-            for start in range(0, 5000, 1000):
-                service.post(
-                    "/tables/films/records", {"records": setup.films[start : start + 1000]}, "PUT"
-                )
-            deadline = time.monotonic() + 300
-            while not before - bases() and time.monotonic() < deadline:
-                time.sleep(0.1)
-
-        events = {
-            "nothing": lambda: time.sleep(3),
-            "5,000 upserts and their compaction": compaction,
-            "a promotion, with its index build": lambda: harness.run(
-                setup.folder, "models", "promote", setup.first_model.name, prefix=pinned
-            ),
-        }
-        for name, event in events.items():
-            started, happening, loads = time.perf_counter(), pool.submit(event), []
-            while not happening.done():
-                loads.append(
-                    wrk(f"{service.url}/similar", [{"record": r} for r in setup.records], 2, 2)
-                )
-            happening.result()
-            rows.append(
-                {
-                    "during": name,
-                    "lasted s": time.perf_counter() - started,
-                    "requests/s": float(np.mean([load.per_second for load in loads])),
-                    "median p99 ms": float(np.median([load.p99_ms for load in loads])),
-                    "worst p99 ms": max(load.p99_ms for load in loads),
-                }
-            )
-    return rows
-
-
 def main() -> None:
     options = harness.arguments(
         __doc__,
@@ -281,7 +232,6 @@ def main() -> None:
         print_table(
             "Upserts", [{"store": name, "records/s": rate} for name, rate in upserts.items()]
         )
-        print_table("Latency under disturbance", measure_disturbances(setup))
 
 
 if __name__ == "__main__":

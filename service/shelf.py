@@ -92,7 +92,7 @@ def drop_from_the_future(home: Home, state: State) -> None:
 
 
 if __name__ == "__main__":
-    os.nice(10)  # queries come first
+    os.nice(3)  # queries come first, but a saturated server must not starve it
     try:
         rebuild(Storage().open(), sys.argv[1], int(sys.argv[2]))
     except (Feat2VecError, OSError) as error:
