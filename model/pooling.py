@@ -25,5 +25,5 @@ def parts(field_vectors: Array, weights: Array, slack: float) -> Array:
 
 def _inverse_lengths(vectors: Any, slack: float) -> Any:
     if isinstance(vectors, np.ndarray):  # one call and no copy, where a request counts microseconds
-        return (np.vecdot(vectors, vectors, keepdims=True) + (slack + 1e-20)) ** -0.5
+        return (np.vecdot(vectors, vectors)[..., None] + (slack + 1e-20)) ** -0.5
     return (vectors.square().sum(-1, keepdim=True) + (slack + 1e-20)) ** -0.5
