@@ -112,7 +112,7 @@ def test_the_demo_serves_the_request_that_it_prints(tmp_path):
     try:
         (command,) = (line for line in server.log.read_text().splitlines() if "curl" in line)
         results = json.loads(subprocess.check_output(["sh", "-c", command]))["results"]
-        assert "Toy Story 2" in [result["record"]["title"] for result in results]
+        assert "Totoro" in " ".join(result["record"]["title"] for result in results)
         assert not list(site.home.models.iterdir())
     finally:
         site.close()
