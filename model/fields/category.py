@@ -43,7 +43,7 @@ class Category(Textual):
     def parse_element(self, raw: Any) -> str | None:
         if raw is None or raw == []:
             return None
-        text = normalize("NFC", clean_text(raw).strip())
+        text = normalize("NFC", clean_text(raw).strip().replace("\xa0", " "))
         return None if self._is_missing(text) else text
 
     def keys(self, value: Any) -> Sequence[str]:
@@ -73,7 +73,7 @@ class Categories(Category):
             joined = clean_text(" ".join(elements))
         except (TypeError, Feat2VecError):
             joined = None
-        if joined is None or self.missing or not is_normalized("NFC", joined):
+        if joined is None or self.missing or "\xa0" in joined or not is_normalized("NFC", joined):
             names = dict.fromkeys(map(self.parse_element, elements))
         else:
             names = dict.fromkeys(map(str.strip, elements))

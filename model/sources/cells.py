@@ -53,7 +53,7 @@ class Cells:
 
 
 def plain_name(name: str) -> str:
-    return " ".join(normalize("NFC", name).casefold().split())
+    return " ".join(normalize("NFC", name).casefold().replace("_", " ").split())
 
 
 def find_columns(wanted: Iterable[str], header: Sequence[str], origin: str) -> list[int]:

@@ -13,6 +13,7 @@ from feat2vec.model.sources.cells import Cells, NumberedRow, find_columns, plain
 
 SEPARATORS = ",;\t|"
 LINES_SEARCHED = 50
+TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
 
 
 def read_delimited(file: TextIO, origin: str, cells: Cells) -> None:
@@ -75,7 +76,7 @@ def _rows(
 ) -> Iterator[NumberedRow]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     named = max(at for at, name in enumerate(header) if name) + 1
-    line = skipped + 1
+    line, last_line, last = skipped + 1, 0, [""]
     try:
         for row in reader:
             if len(row) == named and row[0].strip():
@@ -87,7 +88,10 @@ def _rows(
                         f"{origin}, line {line}: {len(row)} cells, but the header has {named}"
                     )
             if is_record:
+                last_line, last = line, row
                 yield line, [row[at].strip() for at in positions]
             line = skipped + reader.line_num + 1
     except csv.Error as error:
         raise BadInput(f"{origin}, line {line}: check its quotes ({error})") from error
+    if plain_name(last[0]).rstrip(":") in TOTALS and not all(map(str.strip, last[:named])):
+        raise BadInput(f"{origin}, line {last_line}: this looks like a row of totals; delete it")

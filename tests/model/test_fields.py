@@ -55,6 +55,7 @@ ANYTHING = st.recursive(
         (Date(day_first=False), "01/02/2024", "2024-01-02"),
         (Category(), " Cafe\u0301 ", "Café"),
         (Category(), 7.0, "7"),
+        (Categories(), ["New\xa0York", "Cafe\u0301"], ["New York", "Café"]),
         (Category(), "NA", "NA"),
         (Categories(), "a | b|a", ["a", "b"]),
         (Categories(), '["a, b", "c"]', ["a, b", "c"]),
