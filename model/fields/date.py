@@ -71,6 +71,8 @@ class Date(Field):
         if len(a) == 4 and a.isdigit():
             return int(a), _month(b), int(c)
         if len(c) != 4:
+            if len(c) != 2 or min(_month(a), _month(b)) > 12 or max(_month(a), _month(b)) > 31:
+                raise ValueError(text)
             raise Ambiguous(f"{show(text)} does not name its century: write the year in full")
         day_first: bool | None
         if a.isalpha() or b.isalpha():

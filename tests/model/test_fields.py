@@ -117,6 +117,12 @@ def test_dates_keep_their_order(moment):
     assert seconds == pytest.approx(moment.timestamp(), abs=1e-3)
 
 
+@pytest.mark.parametrize("text", ["kettle model 12", "1.2.3", "90-60-90"])
+def test_three_words_are_not_an_ambiguous_date(text):
+    with pytest.raises(BadInput, match="expected a date"):
+        Date().parse(text)
+
+
 def test_the_end_of_time_can_be_named():
     state = Date().fit([Date().parse("9999-12-31 23:59:59.999999")])
     assert Date().encoder(state).entities == ["9999-12-31T23:59:59Z"]
