@@ -10,6 +10,7 @@ import numpy as np
 import orjson
 
 from feat2vec.model.bags import Floats, Ints, Mask
+from feat2vec.model.errors import Conflict
 from feat2vec.model.model import Model
 from feat2vec.model.records import Record, Rows, reread
 from feat2vec.model.schema import Schema
@@ -119,6 +120,10 @@ class Snapshot:
     def largest(self) -> int:
         """The most rows that one search may have to scan."""
         return max((len(view.base.segment) for view in self.views.values()), default=0)
+
+    def expect(self, model: str | None) -> None:
+        if model is not None and model != self.model.version:
+            raise Conflict(f"the model served is {self.model.version}", "model")
 
     def table_named(self, name: str | None, records: Iterable[Record]) -> str:
         keys = (

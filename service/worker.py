@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from feat2vec.model.errors import Conflict, Unavailable
+from feat2vec.model.errors import Unavailable
 from feat2vec.service import index
 from feat2vec.service.errors import Overloaded
 from feat2vec.service.home import Beacon
@@ -59,8 +59,7 @@ class Worker:
             snapshot = await self._catch_up(announced)
         if min_revision is not None and snapshot.revision < min_revision:
             snapshot = await self._wait_for(min_revision)
-        if model is not None and model != snapshot.model.version:
-            raise Conflict(f"the model served is {snapshot.model.version}", "model")
+        snapshot.expect(model)
         return snapshot
 
     def publish(self, revision: int) -> None:

@@ -35,7 +35,7 @@ async def similar_batch(call: Call, body: Batch) -> Any:
         body.model, max((q.min_revision or 0 for q in body.queries), default=0)
     )
     for query in body.queries:
-        await worker.snapshot(query.model)
+        snapshot.expect(query.model)
     pool = worker.deep if _needs_networks(snapshot, body.queries) else worker.compute
     found = await pool.run(_search_all, snapshot, body.queries)
     return {"model": snapshot.model.version, "data": [_ranking(call, snapshot, f) for f in found]}

@@ -139,6 +139,7 @@ def nested(depth):
         ("/similar", {"id": "i1", "table": "nothing"}, 404, "table"),
         ("/similar", {"id": "i1", "target": "nothing"}, 404, "target"),
         ("/similar", {"id": "i1", "model": "older"}, 409, "model"),
+        ("/similar/batch", {"queries": [{"id": "i1", "model": "older"}]}, 409, "model"),
         ("/similar", {}, 422, None),
         ("/similar", {"id": "i1", "record": NEW}, 422, None),
         ("/similar", {"id": "i1", "top": 3}, 422, "top"),
