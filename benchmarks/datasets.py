@@ -3,8 +3,11 @@
 import bz2
 import csv
 import gzip
+import html
 import json
+import re
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 FILM_FIELDS = {
@@ -68,3 +71,30 @@ def movielens(data: Path) -> tuple[list[dict], list[dict]]:
     ratings = read(data / "movielens_1m/ratings.csv.gz")
     pairs = sorted({(r["user_id"], r["movie_id"]) for r in ratings if int(r["rating"]) >= 4})
     return items, [{"user": user, "item": item} for user, item in pairs]
+
+
+def wikipedia(data: Path, shards: int | None = None) -> Iterator[str]:
+    """Paragraphs."""
+    for shard in sorted(data.glob("enwiki_sample/*.bz2"))[:shards]:
+        with bz2.open(shard, "rt", encoding="utf-8") as lines:
+            yield from (
+                line for line in lines if line.strip() and not line.startswith(("<doc", "</doc"))
+            )
+
+
+def word_pairs(data: Path, name: str) -> dict[tuple[str, str], float]:
+    lines = (data / "wordsim353" / f"{name}.txt").read_text().lower().splitlines()
+    return {(one, other): float(score) for one, other, score in map(str.split, lines)}
+
+
+def reuters(data: Path) -> list[dict]:
+    """Each story's text and topics, and its side of the ModApte split: TRAIN, TEST or None."""
+    stories = []
+    for path in sorted(data.glob("reuters21578/*.sgm.bz2")):
+        for story in bz2.decompress(path.read_bytes()).decode("latin-1").split("<REUTERS ")[1:]:
+            side = re.match(r'TOPICS="YES" LEWISSPLIT="(TRAIN|TEST)"', story)
+            text = " ".join(re.findall(r"<(?:TITLE|BODY)>(.*?)</", story, re.DOTALL))
+            topics = re.findall(r"<D>(.*?)</D>", story.partition("</TOPICS>")[0])
+            text = " ".join(html.unescape(text).split())
+            stories.append({"text": text, "topics": topics, "side": side and side[1]})
+    return stories

@@ -1,12 +1,13 @@
 """Encoded values: for each record, some rows of an embedding table and a weight for each."""
 
-from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+
+from feat2vec.model.spool import Spool, slices
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -22,12 +23,25 @@ class Bags:
 
     @classmethod
     def of(cls, bags: Iterable[Bag]) -> "Bags":
-        rows, weights, offsets = array("i"), array("f"), array("q", [0])
+        rows: list[int] = []
+        weights: list[float] = []
+        offsets = [0]
         for bag_rows, bag_weights in bags:
-            rows.extend(bag_rows)
-            weights.extend(bag_weights)
+            rows += bag_rows
+            weights += bag_weights
             offsets.append(len(rows))
-        return cls(np.asarray(rows), np.asarray(weights), np.asarray(offsets))
+        return cls(np.array(rows, np.int32), np.array(weights, np.float32), np.array(offsets))
+
+    @classmethod
+    def joined(cls, parts: Iterable["Bags"]) -> "Bags":
+        """One after another, on disk if they are many."""
+        rows, weights, offsets = Spool(np.int32), Spool(np.float32), Spool(np.int64)
+        offsets.append([0])
+        for part in parts:
+            offsets.append(part.offsets[1:] + len(rows))
+            rows.append(part.rows)
+            weights.append(part.weights)
+        return cls(rows.finish(), weights.finish(), offsets.finish())
 
     @classmethod
     def singles(cls, rows: Ints) -> "Bags":
@@ -69,6 +83,13 @@ class Bags:
         entries = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
         return Bags(self.rows[entries], self.weights[entries], offsets)
 
+    def parts(self, records: Ints, size: int = 8192) -> Iterator["Bags"]:
+        return (self.take(records[part]) for part in slices(len(records), size))
+
+    def counts(self, size: int) -> Ints:
+        """How often each row is named."""
+        return tally(self.rows, size)
+
     def keep(self, entries: Mask) -> "Bags":
         return Bags(self.rows[entries], self.weights[entries], offsets_of(entries)[self.offsets])
 
@@ -86,6 +107,11 @@ class Bags:
             np.concatenate([self.weights, other.weights]),
             np.concatenate([self.offsets, other.offsets[1:] + self.offsets[-1]]),
         )
+
+
+def tally(numbers: NDArray[np.int32], size: int) -> Ints:
+    parts = (np.bincount(numbers[part], minlength=size) for part in slices(len(numbers), 1 << 22))
+    return sum(parts, np.zeros(size, np.int64))
 
 
 def offsets_of(lengths: Ints | Mask) -> Ints:

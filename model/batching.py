@@ -3,9 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Generic, TypeVar
-
-from feat2vec.model.bags import Floats
+from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 
@@ -13,13 +11,13 @@ Item = TypeVar("Item")
 class Batcher(Generic[Item]):
     """Whichever thread gets its turn runs all that is waiting. A lone call never waits."""
 
-    def __init__(self, run: Callable[[Sequence[Item]], Floats], most: int) -> None:
+    def __init__(self, run: Callable[[Sequence[Item]], Any], most: int) -> None:
         self._run, self._most = run, most
-        self._waiting: list[tuple[Sequence[Item], Future[Floats]]] = []
+        self._waiting: list[tuple[Sequence[Item], Future[Any]]] = []
         self._turn = threading.Lock()
 
-    def __call__(self, items: Sequence[Item]) -> Floats:
-        answer: Future[Floats] = Future()
+    def __call__(self, items: Sequence[Item]) -> Any:
+        answer: Future[Any] = Future()
         self._waiting.append((items, answer))
         while not answer.done():
             with self._turn:

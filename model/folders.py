@@ -49,6 +49,21 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray[Any, Any]]) -> None:
     path.chmod(path.parent.stat().st_mode & 0o666)  # the library makes it private
 
 
+def replace_arrays(path: Path, arrays: Arrays) -> None:
+    """The file holds either what it did, or all of these."""
+    draft = path.with_suffix(".draft")
+    try:
+        save_arrays(draft, arrays)
+        _sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+
+
 def map_arrays(path: Path) -> Arrays:
     """Read-only views of a safetensors file. The library's own loader would copy them."""
     with path.open("rb") as file:

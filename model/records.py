@@ -1,14 +1,14 @@
 """Parsed records: one at a time as requests bring them, and by column as training wants them."""
 
-import sys
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
-from itertools import compress
 from typing import Any
 
-from feat2vec.model.bags import Mask
+import numpy as np
+import orjson
+
+from feat2vec.model.bags import Ints, Mask
+from feat2vec.model.columns import Column, ColumnWriter, chunked, fingerprint
 from feat2vec.model.errors import BadInput, Feat2VecError, listed, show
 from feat2vec.model.fields.ref import parse_id
 from feat2vec.model.schema import Table
@@ -22,37 +22,49 @@ MOST_WEIGHT = 1e12
 class Rows:
     """A table's records by column. `keys` are ids, or what stands in for them."""
 
-    keys: list[str]
-    columns: dict[str, list[Any]]
+    keys: Column
+    columns: dict[str, Column]
 
     @classmethod
-    def of(cls, table: Table, keys: list[str], records: Sequence[Record]) -> "Rows":
-        return cls(keys, {name: [r.get(name) for r in records] for name in table.stored})
+    def of(cls, table: Table, keyed: Iterable[tuple[str, Record]]) -> "Rows":
+        keys, columns = ColumnWriter(), {name: ColumnWriter() for name in table.stored}
+        for chunk in chunked(keyed):
+            keys.extend(key for key, _ in chunk)
+            for name, column in columns.items():
+                column.extend([record.get(name) for _, record in chunk])
+        return cls(keys.finish(), {name: column.finish() for name, column in columns.items()})
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def take(self, positions: Iterable[int]) -> "Rows":
-        chosen = list(positions)
-        columns = {name: [column[i] for i in chosen] for name, column in self.columns.items()}
-        return Rows([self.keys[i] for i in chosen], columns)
+    def take(self, positions: Ints) -> "Rows":
+        columns = {name: column.take(positions) for name, column in self.columns.items()}
+        return Rows(self.keys.take(positions), columns)
 
     def where(self, mask: Mask) -> "Rows":
-        wanted = mask.tolist()
-        columns = {name: list(compress(column, wanted)) for name, column in self.columns.items()}
-        return Rows(list(compress(self.keys, wanted)), columns)
-
-    def append(self, key: str, record: Record) -> None:
-        self.keys.append(key)
-        for name, column in self.columns.items():
-            value = record.get(name)
-            column.append(sys.intern(value) if type(value) is str else value)
+        return self if mask.all() else self.take(np.flatnonzero(mask))
 
     def records(self) -> Iterator[Record]:
         """Each record as it is stored: without its id or missing values."""
         names = sorted(self.columns)
-        for _, *values in zip(self.keys, *(self.columns[name] for name in names)):
-            yield {name: value for name, value in zip(names, values) if value is not None}
+        if not names:
+            return ({} for _ in range(len(self)))
+        return (
+            {name: value for name, value in zip(names, values) if value is not None}
+            if None in values
+            else dict(zip(names, values))
+            for values in zip(*(self.columns[name] for name in names))
+        )
+
+    def keyed(self) -> Iterator[tuple[str, Record]]:
+        return zip(self.keys, self.records())
+
+
+Dataset = Mapping[str, Rows]
+
+
+def to_json(record: Record) -> bytes:
+    return orjson.dumps(record, option=orjson.OPT_SORT_KEYS)
 
 
 def parse_record(table: Table, raw: Mapping[str, Any]) -> Record:
@@ -98,23 +110,18 @@ def reread(table: Table, stored: Record) -> Record:
 
 
 def keys_of(
-    table: Table, columns: Mapping[str, list[Any]], place: Callable[[int], str]
-) -> list[str]:
+    table: Table, columns: Mapping[str, Sequence[Any]], place: Callable[[int], str]
+) -> Iterable[str]:
     """What tells each row apart: its id, an interaction's refs and time, or else its content."""
     for name in filter(None, [table.id, *table.refs]):
-        if None in columns[name]:
-            raise BadInput(f"{place(columns[name].index(None))}: {show(name)} is empty", name)
+        if not all(columns[name]):
+            row = next(row for row, key in enumerate(columns[name]) if key is None)
+            raise BadInput(f"{place(row)}: {show(name)} is empty", name)
     if table.id is not None:
-        ids = columns[table.id]
-        if len(set(ids)) < len(ids):
-            repeated = next(key for key, count in Counter(ids).items() if count > 1)
-            first = ids.index(repeated)
-            again = place(ids.index(repeated, first + 1))
-            raise BadInput(f"{again}: the id {show(repeated)} is also at {place(first)}", table.id)
-        return ids
+        return columns[table.id]
     if not table.refs:
         rows = zip(*(columns[name] for name in sorted(table.stored)))
-        return [f"{fingerprint(repr(row)):x}" for row in rows]
+        return (f"{fingerprint(repr(row)):x}" for row in rows)
     if table.weight:
         for row, weight in enumerate(columns[table.weight]):
             if weight is not None and not 0 <= weight <= MOST_WEIGHT:
@@ -123,10 +130,18 @@ def keys_of(
     parts: list[Iterable[str]] = [columns[name] for name in table.refs]
     if table.time:
         parts.append("" if time is None else str(time) for time in columns[table.time])
-    return list(map(KEY_JOINT.join, zip(*parts)))
+    return map(KEY_JOINT.join, zip(*parts))
 
 
-def fingerprint(content: str | bytes) -> int:
-    """A signed 64-bit hash that is the same in every process."""
-    data = content.encode() if isinstance(content, str) else content
-    return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)
+def check_unique(table: Table, ids: Column, place: Callable[[int], str]) -> None:
+    for again in np.flatnonzero(repeats(ids.hashes))[:1].tolist():
+        first = place(int(np.argmax(ids.hashes == ids.hashes[again])))
+        raise BadInput(f"{place(again)}: the id {show(ids[again])} is also at {first}", table.id)
+
+
+def repeats(numbers: Ints) -> Ints:
+    """How often each number has come before."""
+    order, found = np.argsort(numbers, kind="stable"), np.empty(len(numbers), np.int64)
+    ordered = numbers[order]
+    found[order] = np.arange(len(numbers)) - ordered.searchsorted(ordered)
+    return found

@@ -61,7 +61,9 @@ class Table(Section):
         """A label often hangs on a pair such as "not good"; likeness hardly does."""
         return {
             name: field.model_copy(update={"ngrams": 2})
-            if isinstance(field, Text) and field.ngrams is None and info.data.get("label")
+            if isinstance(field, Text)
+            and (field.ngrams or field.init) is None
+            and info.data.get("label")
             else field
             for name, field in fields.items()
         }
@@ -132,12 +134,36 @@ class Table(Section):
         return Table(**keys | {"fields": self.fields | changed})
 
 
-class Schema(Section):
-    model: Settings = Settings()
-    tables: dict[str, Table] = pydantic.Field(min_length=1)
+class Corpus(Section):
+    """In place of tables. Reading it yields the table `words`."""
+
+    source: str
+    context: Literal["window", "dependency"] = "window"
+    attributes: tuple[str, ...] = ()
+    window: int = pydantic.Field(5, ge=1, le=100)
+    min_count: int | None = pydantic.Field(None, ge=1)
+    cutoff: float = pydantic.Field(2, gt=0, le=1e6)
+    smoothing: bool = True
+    pipeline: str = "en_core_web_sm"
+    names: str | None = None
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
+        taken = ["", "id", "word", "context"]
+        if len({*self.attributes, *taken}) < len(self.attributes) + len(taken):
+            raise ValueError("`attributes` must differ from each other, id, word and context")
+        return self
+
+
+class Schema(Section):
+    model: Settings = Settings()
+    tables: dict[str, Table] = pydantic.Field(default_factory=dict)
+    corpus: Corpus | None = pydantic.Field(None, exclude=True)
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.tables) == bool(self.corpus):
+            raise ValueError("give either [tables] or a [corpus]")
         for name, table in self.tables.items():
             if not re.fullmatch(r"\w[\w \-]{0,63}", name):
                 raise ValueError(f"the table name {show(name)} may hold letters, digits, _ and -")

@@ -9,7 +9,7 @@ import orjson
 from feat2vec.model.backbones import Backbone, FeatureCache
 from feat2vec.model.errors import BadInput
 from feat2vec.model.fields.base import WEIGHTED_SUMS
-from feat2vec.model.folders import Arrays, map_arrays, new_folder, save_arrays
+from feat2vec.model.folders import map_arrays, new_folder, save_arrays, under
 from feat2vec.model.head import Head
 from feat2vec.model.model import Model
 from feat2vec.model.schema import Schema
@@ -60,14 +60,12 @@ def load(folder: Path, cache: FeatureCache | None = None) -> Model:
     for name, saved in orjson.loads((folder / "tables.json").read_bytes()).items():
         table = schema.tables[name]
         backbones = {
-            field: Backbone(
-                folder / "encoders" / digest, digest, table.fields[field].type == "image", cache
-            )
+            field: Backbone(table.fields[field], folder / "encoders" / digest, digest, cache)
             for field, digest in saved["encoders"].items()
         }
         encoding = Encoding(table, saved["vocabularies"], backbones)
         parameters = {
-            key: _under(f"{name}/{position}/", arrays)
+            key: under(f"{name}/{position}/", arrays)
             for position, (key, field) in enumerate(encoding.fields.items())
             if field.extractor not in WEIGHTED_SUMS
         }
@@ -76,7 +74,7 @@ def load(folder: Path, cache: FeatureCache | None = None) -> Model:
             encoding, embeddings, saved["field_weights"], saved["slack"], parameters
         )
         if table.label:
-            heads[name] = Head(table, saved["label"], _under(f"{name}/label/", arrays))
+            heads[name] = Head(table, saved["label"], under(f"{name}/label/", arrays))
     report = orjson.loads((folder / "report.json").read_bytes())
     return Model(schema, tables, heads, report, version, created)
 
@@ -103,10 +101,6 @@ def verify(folder: Path) -> tuple[str, float]:
         raise BadInput(
             f"{folder / 'manifest.json'} is damaged: restore it, or train again"
         ) from error
-
-
-def _under(prefix: str, arrays: Arrays) -> Arrays:
-    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
 
 
 def _checksum(path: Path) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from feat2vec.model.backbones import Backbone
 from feat2vec.model.bags import Bag, Bags, Floats
 from feat2vec.model.batching import Batcher
+from feat2vec.model.columns import chunked
 from feat2vec.model.errors import BadInput, listed, show
 from feat2vec.model.fields import Field
 from feat2vec.model.fields.category import Category
@@ -42,7 +43,8 @@ class Encoding:
         return values if backbone is None else backbone.features(values, remember)
 
     def bags(self, name: str, values: Sequence[Any], remember: bool = True) -> Bags:
-        return self.encoders[name].bags(self.inputs(name, values, remember))
+        chunks = (self.inputs(name, chunk, remember) for chunk in chunked(values))
+        return Bags.joined(map(self.encoders[name].bags, chunks))
 
 
 @dataclass
@@ -63,7 +65,7 @@ class TableModel:
         self._starts = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
         self._summed = [(self.names.index(name), name, encoders[name].encode) for name in sizes]
         self._first_rows = np.array([self._starts.get(name, 0) for name in self.names], np.int64)
-        self._positions = np.arange(len(self.names))
+        self._named = encoders.keys() - {self.encoding.table.id, *self.encoding.backbones}
         self._one_hot = np.eye(len(self.names), dtype=np.float32)
         self._weights = np.array([self.field_weights[name] for name in self.names], np.float32)
 
@@ -75,7 +77,7 @@ class TableModel:
 
         fields, encoders, dim = self.encoding.fields, self.encoding.encoders, self.dim
         return {
-            name: restore(fields[name].extractor, encoders[name].size, dim, parameters)
+            name: restore(fields[name].extractor, encoders[name], dim, parameters)
             for name, parameters in self.parameters.items()
         }
 
@@ -115,12 +117,10 @@ class TableModel:
     ) -> Floats:
         """Shaped (fields, records, dim), with zeros for what is missing or unknown."""
         encoding = self.encoding
-        vectors = np.zeros((len(self.names), len(records), self.dim), np.float32)
         for name in encoding.backbones:
             features = encoding.inputs(name, [record.get(name) for record in records], remember)
             records = [record | {name: each} for record, each in zip(records, features)]
-        for at, record in enumerate(records):
-            vectors[:, at] = self._weighted_sums(record)
+        vectors = self._weighted_sums(records)
         for name, network in self.networks.items():
             bags = encoding.encoders[name].encode_all([record.get(name) for record in records])
             vectors[self.names.index(name)] = network(bags)
@@ -129,30 +129,37 @@ class TableModel:
                 vectors[self.names.index(name)] = stored(target, [r.get(name) for r in records])
         return vectors
 
-    def _weighted_sums(self, record: Record) -> Floats:
+    def _weighted_sums(self, records: Sequence[Record]) -> Floats:
         """One small product for each record, so that no vector depends on its batch."""
         rows: list[int] = []
         weights: list[float] = []
-        counts = [0] * len(self.names)
-        for position, name, encode in self._summed:
-            if (value := record.get(name)) is not None:
-                bag_rows, bag_weights = encode(value)
-                rows += bag_rows
-                weights += bag_weights
-                counts[position] = len(bag_rows)
-        positions = self._positions.repeat(counts)
-        table_rows = self._first_rows[positions] + np.array(rows, np.int64)
-        mixer = self._one_hot.take(positions, axis=1)
-        mixer *= np.array(weights, np.float32)
-        return mixer.dot(self.embeddings.take(table_rows, axis=0))  # type: ignore[no-any-return]
+        fields: list[int] = []
+        ends = []
+        for record in records:
+            for position, name, encode in self._summed:
+                if (value := record.get(name)) is not None:
+                    bag_rows, bag_weights = encode(value)
+                    rows += bag_rows
+                    weights += bag_weights
+                    fields += [position] * len(bag_rows)
+            ends.append(len(rows))
+        numbers = np.array([fields, rows], np.int64)
+        mixer = self._one_hot.take(numbers[0], axis=0)
+        mixer *= np.array(weights, np.float32)[:, None]
+        table_rows = numbers[1] + self._first_rows.take(numbers[0])
+        vectors, start = np.empty((len(records), len(self.names), self.dim), np.float32), 0
+        for at, end in enumerate(ends):
+            mixer[start:end].T.dot(self.embeddings.take(table_rows[start:end], axis=0), vectors[at])
+            start = end
+        return vectors.swapaxes(0, 1)
 
     def unknown(self, record: Record) -> dict[str, list[str]]:
         """The values that training never saw. A new id is no such thing."""
-        encoders, id_name = self.encoding.encoders, self.encoding.table.id
+        encoders = self.encoding.encoders
         return {
             name: values
             for name, value in record.items()
-            if name in encoders and name != id_name and (values := encoders[name].unknown(value))
+            if name in self._named and (values := encoders[name].unknown(value))
         }
 
     def entity_vectors(self, name: str) -> Floats:

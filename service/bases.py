@@ -2,24 +2,25 @@
 
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import orjson
 
 from feat2vec.model.bags import Floats
+from feat2vec.model.columns import chunked
 from feat2vec.model.errors import Unavailable
 from feat2vec.model.folders import Arrays, map_arrays, new_folder, save_arrays
 from feat2vec.model.model import Model
 from feat2vec.model.pooling import unit
-from feat2vec.model.records import Record, Rows
+from feat2vec.model.records import Dataset, Record, Rows, to_json
 from feat2vec.model.schema import Schema
 from feat2vec.service import index
-from feat2vec.service.catalogue import to_json
 from feat2vec.service.filters import Filters
 from feat2vec.service.links import Links, link_arrays
-from feat2vec.service.segment import Segment, hash_order, segment_arrays
+from feat2vec.service.segment import Segment, hash_order, segment_arrays, spooled
 from feat2vec.service.snapshot import Part, Snapshot, View
 
 GRAPH_ENTITIES = 250_000
@@ -31,7 +32,7 @@ def write_base(
     folder: Path,
     model: Model,
     imported: Schema,
-    dataset: Mapping[str, Rows],
+    dataset: Dataset,
     revision: int,
     earlier: Path | None = None,
 ) -> None:
@@ -109,27 +110,26 @@ def run_module(module: str, *arguments: object) -> None:
 
 
 def _table_arrays(model: Model, schema: Schema, name: str, rows: Rows) -> Arrays:
-    rows = rows.take(sorted(range(len(rows)), key=rows.keys.__getitem__))
     table = schema.tables[name]
-    vectors = np.empty((len(rows), schema.model.dim), np.float32)
-    documents: list[bytes] = []
-    for start in range(0, len(rows), 4096):
-        chunk = rows.take(range(start, min(start + 4096, len(rows))))
-        documents += map(to_json, chunk.records())
-        vectors[start : start + 4096] = model.tables[name].embed(_named(table.id, chunk), True)
-    return segment_arrays(rows.keys, vectors, table.stored, rows.columns, documents)
+
+    def part(keyed: list[tuple[str, Record]]) -> Arrays:
+        ids, records = [key for key, _ in keyed], [record for _, record in keyed]
+        vectors = model.tables[name].embed(_named(table.id, keyed), remember=True)
+        return segment_arrays(ids, vectors, table.stored, records, list(map(to_json, records)))
+
+    return spooled(map(part, chain([[]], chunked(rows.take(rows.keys.order).keyed()))))
 
 
-def _named(id_name: str | None, rows: Rows) -> list[Record]:
-    return [record | {str(id_name): key} for key, record in zip(rows.keys, rows.records())]
+def _named(id_name: str | None, keyed: Iterable[tuple[str, Record]]) -> list[Record]:
+    return [record | {str(id_name): key} for key, record in keyed]
 
 
-def _probes(model: Model, dataset: Mapping[str, Rows]) -> dict[str, Floats]:
+def _probes(model: Model, dataset: Dataset) -> dict[str, Floats]:
     """Queries to measure recall with: for each table, whole records and single fields of them."""
     probes = {}
     for name, table in model.tables.items():
-        rows = dataset.get(name, Rows([], {}))
-        sample = rows.take(range(0, len(rows), len(rows) // PROBES + 1))
+        rows = dataset[name]
+        sample = rows.take(np.arange(0, len(rows), len(rows) // PROBES + 1)).keyed()
         records = [] if model.schema.tables[name].refs else _named(table.encoding.table.id, sample)
         fields = table.field_vectors(records)
         singles = [fields[at % len(fields), at] for at in range(len(records))]

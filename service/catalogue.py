@@ -7,8 +7,9 @@ from typing import NamedTuple
 import orjson
 import sqlalchemy as sa
 
+from feat2vec.model.columns import Column
 from feat2vec.model.errors import NotFound, show
-from feat2vec.model.records import KEY_JOINT, Record, Rows, keys_of, reread
+from feat2vec.model.records import KEY_JOINT, Record, Rows, check_unique, keys_of, reread, to_json
 from feat2vec.model.schema import Schema, Table
 from feat2vec.service.database import Database, records, state, upsert
 
@@ -62,10 +63,8 @@ class Catalogue:
 
     def rows(self, name: str, table: Table) -> Rows:
         """All records of a table, as a model with this schema reads them."""
-        rows = Rows.of(table, [], [])
-        for key, data in self.scan(name):
-            rows.append(key, reread(table, orjson.loads(data)))
-        return rows
+        stored = self.scan(name)
+        return Rows.of(table, ((key, reread(table, orjson.loads(data))) for key, data in stored))
 
     def get(self, name: str, key: str) -> Record:
         with self.database.reading() as connection:
@@ -74,7 +73,9 @@ class Catalogue:
     def put(self, name: str, table: Table, new: Sequence[Record]) -> int:
         named = [*table.stored, *filter(None, [table.id])]
         columns = {field: [record.get(field) for record in new] for field in named}
-        keys = keys_of(table, columns, "record {}".format)
+        keys = list(keys_of(table, columns, "record {}".format))
+        if table.id is not None and len(set(keys)) < len(keys):
+            check_unique(table, Column.of(keys), "record {}".format)
         with self.database.writing() as connection:
             return _write(connection, name, table, dict(zip(keys, new)))
 
@@ -108,10 +109,6 @@ def read_state(connection: sa.Connection) -> State:
 
 def read_changes(connection: sa.Connection, since: int) -> list[Change]:
     return list(map(Change._make, connection.execute(_CHANGES, {"since": since}).all()))
-
-
-def to_json(record: Record) -> bytes:
-    return orjson.dumps(record, option=orjson.OPT_SORT_KEYS)
 
 
 def erase_interactions(

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
+from feat2vec.model.columns import chunked
 from feat2vec.model.errors import BadInput, Unavailable
 from feat2vec.model.sources.queries import database_url
 
@@ -129,8 +129,7 @@ def upsert(
     SQLAlchemy's statements on dicts."""
     is_sqlite = connection.dialect.name == "sqlite"
     statement = _upsert_statement(is_sqlite, columns, unless_newer_than)
-    remaining = iter(rows)
-    while chunk := list(islice(remaining, 20_000)):
+    for chunk in chunked(rows, 5000):
         connection.exec_driver_sql(statement, chunk if is_sqlite else tuple(map(list, zip(*chunk))))
 
 

@@ -20,6 +20,7 @@ class Home:
     def __init__(self, path: Path, database_url: str = "") -> None:
         self.path = path.resolve()
         self.models, self.indexes = self.path / "models", self.path / "indexes"
+        self.checkpoint = self.path / "checkpoint.safetensors"
         try:
             for folder in (self.models, self.indexes):
                 folder.mkdir(parents=True, exist_ok=True)

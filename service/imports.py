@@ -4,25 +4,28 @@ An import is planned first and applied only once training on its result has succ
 """
 
 import secrets
-from collections.abc import Iterator, Set
-from dataclasses import dataclass, field
-from itertools import repeat
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
+import numpy as np
 import orjson
 import sqlalchemy as sa
 
+from feat2vec.model.bags import Ints
+from feat2vec.model.columns import CHUNK, Column, ColumnWriter, chunked, fingerprint, hashes
 from feat2vec.model.errors import BadInput, Conflict
-from feat2vec.model.records import Record, Rows, fingerprint, reread
+from feat2vec.model.records import Record, Rows, reread, to_json
 from feat2vec.model.schema import Schema, Table
 from feat2vec.model.sources import Exported, Sources, referenced_rows
+from feat2vec.model.spool import Spool, slices
 from feat2vec.service.catalogue import (
     Catalogue,
     State,
     erase_interactions,
     read_changes,
     read_state,
-    to_json,
 )
 from feat2vec.service.database import records, state, upsert
 
@@ -38,16 +41,31 @@ class Written(NamedTuple):
     source_digest: int | None
 
 
+class Upserts(NamedTuple):
+    """Some rows of a source, in the order of their keys, in which a B-tree fills fastest."""
+
+    keys: Column
+    documents: Column
+    second_refs: Column | None
+    digests: Ints
+
+    def rows(self, name: str) -> Iterator[tuple[Any, ...]]:
+        parts = map(self.documents.json, slices(len(self.keys), CHUNK))
+        texts = (str(document, "utf-8") for part in parts for document in part)
+        seconds = repeat(None) if self.second_refs is None else self.second_refs
+        return zip(repeat(name), self.keys, texts, seconds, self.digests.data, *[repeat(None)] * 2)
+
+
 @dataclass
 class TablePlan:
     rows: Rows
     """The table once the plan is applied."""
-    imported_before: int = 0
-    upserts: list[tuple[Any, ...]] = field(default_factory=list)
-    deletes: list[str] = field(default_factory=list)
-    digests: dict[str, int | None] = field(default_factory=dict)
+    upserts: Upserts
+    deletes: Sequence[str]
+    imported_before: int
+    digests: dict[str, int | None]
     """Records that keep their HTTP write although their source changed."""
-    completed: dict[str, str] = field(default_factory=dict)
+    completed: dict[str, str]
     """Of those, the data of each that gains fields which are new to the config."""
 
 
@@ -73,8 +91,8 @@ class Import:
         for name, plan in self.tables.items():
             mine = records.c.table_name == name, records.c.key == sa.bindparam("which")
             untouched = sa.func.coalesce(records.c.revision, 0) <= since
-            if plan.deletes:
-                gone = [{"which": key} for key in plan.deletes]
+            for keys in chunked(plan.deletes):
+                gone = [{"which": key} for key in keys]
                 connection.execute(records.delete().where(*mine, untouched), gone)
             if plan.digests:
                 digests = [{"which": key, "source_digest": d} for key, d in plan.digests.items()]
@@ -82,7 +100,7 @@ class Import:
             if plan.completed:
                 completed = [{"which": key, "data": data} for key, data in plan.completed.items()]
                 connection.execute(records.update().where(*mine, untouched), completed)
-            upsert(connection, _COLUMNS, plan.upserts, unless_newer_than=since)
+            upsert(connection, _COLUMNS, plan.upserts.rows(name), unless_newer_than=since)
         for change in read_changes(connection, since):
             if (change.erased_revision or 0) > since:
                 erase_interactions(connection, self.schema, change.table, change.key, since)
@@ -107,7 +125,7 @@ def plan_import(
         for name in sorted(schema.tables, key=lambda name: not schema.tables[name].stored):
             table, exported = schema.tables[name], sources.exported.get(name, Exported())
             if name in sources.rows:
-                source = _without_erased(connection, table, sources.rows[name], exported.earliest)
+                source, exported = _without_erased(connection, table, sources.rows[name], exported)
             else:
                 source = referenced_rows(schema, name, {n: p.rows for n, p in plans.items()})
             old = before.tables.get(name, table) if before else table
@@ -123,7 +141,7 @@ def plan_import(
                     "gone from the source: pass --allow-shrink to delete them"
                 )
     is_same = before is not None and before.model_dump() == schema.model_dump()
-    is_same &= not any(plan.upserts or plan.deletes for plan in plans.values())
+    is_same &= not any(plan.upserts.keys or plan.deletes for plan in plans.values())
     return Import(schema, start, plans, start.import_id if is_same else secrets.token_hex(6))
 
 
@@ -136,57 +154,75 @@ def _merge(
     exported: Exported,
     is_rekeyed: bool,
 ) -> TablePlan:
-    def select(*columns: Any, where: Any) -> Iterator[Any]:
-        query = sa.select(records.c.key, *columns).where(records.c.table_name == name, where)
-        return iter(connection.execute(query.execution_options(yield_per=10_000)))
-
-    c = records.c
-    imported: dict[str, int] = dict(select(c.source_digest, where=c.revision.is_(None)))
-    written = {
-        key: Written(*rest)
-        for key, *rest in select(c.data, c.written_at, c.source_digest, where=c.revision > 0)
-    }
-    plan = TablePlan(
-        source, len(imported) + sum(w.source_digest is not None for w in written.values())
-    )
+    imported, old_digests, written = _stored(connection, name)
+    before = len(imported) + sum(write.source_digest is not None for write in written.values())
+    documents, digests = _documents(source)
+    is_taken, is_changed = np.ones(len(source), bool), np.ones(len(source), bool)
+    gone: Iterable[str] = chain(imported, written)
     if is_rekeyed:
-        plan.deletes, imported, written = [*imported, *written], {}, {}
+        written = {}
+    elif len(imported):
+        gone = imported.take(np.flatnonzero(~np.isin(imported.hashes, source.keys.hashes)))
+        is_changed = ~np.isin(source.keys.hashes ^ digests, imported.hashes ^ old_digests)
+    else:
+        gone = ()
 
-    taken, kept, added = [], {}, table.stored.keys() - old.stored.keys()
-    seconds = source.columns[list(table.refs)[-1]] if table.refs else repeat(None)
-    for row, (key, record, second) in enumerate(zip(source.keys, source.records(), seconds)):
-        data = to_json(record)
-        digest = fingerprint(data)
-        write = written.pop(key, None)
-        if write and _outlives(write, record, added, exported.of(key)):
-            kept[key] = write.data
-            if write.data is not None and (gained := {n: record[n] for n in added & record.keys()}):
-                kept[key] = plan.completed[key] = to_json(
-                    gained | orjson.loads(write.data)
-                ).decode()
-            if write.source_digest != digest:
-                plan.digests[key] = digest
+    kept, completed = {}, {}
+    new_digests: dict[str, int | None] = {}
+    added = table.stored.keys() - old.stored.keys()
+    both = np.flatnonzero(np.isin(source.keys.hashes, hashes(written)))
+    for row, (key, record) in zip(both.tolist(), source.take(both).keyed()):
+        if not _outlives(write := written.pop(key), record, added, exported.of(row)):
             continue
-        taken.append(row)
-        if imported.pop(key, None) != digest:
-            plan.upserts.append((name, key, data.decode(), second, digest, None, None))
+        kept[key], is_taken[row] = write.data, False
+        if write.data is not None and (gained := {n: record[n] for n in added & record.keys()}):
+            kept[key] = completed[key] = to_json(gained | orjson.loads(write.data)).decode()
+        if write.source_digest != digests[row]:
+            new_digests[key] = int(digests[row])
 
-    plan.deletes += imported
+    outdated = []
     for key, write in written.items():
         if write.source_digest is None or write.data is None or write.at > exported.earliest:
             kept[key] = write.data
             if write.source_digest is not None:
-                plan.digests[key] = None
+                new_digests[key] = None
         else:
-            plan.deletes.append(key)
+            outdated.append(key)
 
-    plan.upserts.sort(key=lambda row: row[1])  # a B-tree fills fastest in order
-    if kept:
-        plan.rows = source.take(taken)
-        for key, text in sorted(kept.items()):
-            if text is not None:
-                plan.rows.append(key, reread(table, orjson.loads(text)))
-    return plan
+    rows = source.where(is_taken)
+    if live := sorted((key, text) for key, text in kept.items() if text is not None):
+        rewritten = ((key, reread(table, orjson.loads(text))) for key, text in live)
+        rows = Rows.of(table, chain(rows.keyed(), rewritten))
+    order = source.keys.order[(is_taken & is_changed)[source.keys.order]]
+    seconds = source.columns[list(table.refs)[-1]].take(order) if table.refs else None
+    upserts = Upserts(source.keys.take(order), documents.take(order), seconds, digests[order])
+    return TablePlan(
+        rows, upserts, Column.of(chain(gone, outdated)), before, new_digests, completed
+    )
+
+
+def _stored(connection: sa.Connection, name: str) -> tuple[Column, Ints, dict[str, Written]]:
+    """The keys and digests of what was last written by an import, and what over HTTP."""
+
+    def select(*columns: Any, where: Any) -> Iterator[Any]:
+        query = sa.select(records.c.key, *columns).where(records.c.table_name == name, where)
+        return iter(connection.execute(query.execution_options(yield_per=10_000)))
+
+    c, keys, digests = records.c, ColumnWriter(), Spool(np.int64)
+    for chunk in chunked(select(c.source_digest, where=c.revision.is_(None))):
+        keys.extend(key for key, _ in chunk)
+        digests.append([digest for _, digest in chunk])
+    written = select(c.data, c.written_at, c.source_digest, where=c.revision > 0)
+    return keys.finish(), digests.finish(), {key: Written(*rest) for key, *rest in written}
+
+
+def _documents(source: Rows) -> tuple[Column, Ints]:
+    """Each record as it is stored, and that text's digest."""
+    documents, digests = ColumnWriter(), Spool(np.int64)
+    for texts in chunked(map(to_json, source.records())):
+        documents.extend_json(texts)
+        digests.append(hashes(texts))
+    return documents.finish(), digests.finish()
 
 
 def _outlives(write: Written, source: Record, added: Set[str], exported: float) -> bool:
@@ -197,12 +233,15 @@ def _outlives(write: Written, source: Record, added: Set[str], exported: float) 
     )
 
 
-def _without_erased(connection: sa.Connection, table: Table, rows: Rows, exported: float) -> Rows:
+def _without_erased(
+    connection: sa.Connection, table: Table, rows: Rows, exported: Exported
+) -> tuple[Rows, Exported]:
     """A DELETE erased its record's interactions; an older export must not bring them back."""
-    c = records.c
+    c, is_kept = records.c, np.ones(len(rows), bool)
     for ref, target in table.refs.items():
-        is_erased = c.data.is_(None) | (c.erased_at > exported)
+        is_erased = c.data.is_(None) | (c.erased_at > exported.earliest)
         query = sa.select(c.key).where(c.table_name == target, is_erased)
         if erased := set(connection.scalars(query)):
-            rows = rows.take(i for i, key in enumerate(rows.columns[ref]) if key not in erased)
-    return rows
+            is_kept &= np.fromiter((key not in erased for key in rows.columns[ref]), bool)
+    by_row = None if exported.by_row is None else exported.by_row[is_kept]
+    return rows.where(is_kept), exported._replace(by_row=by_row)

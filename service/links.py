@@ -1,15 +1,16 @@
 """What interactions link to each record, for `exclude_seen`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
 
 from feat2vec.model.bags import Ints
+from feat2vec.model.columns import fingerprint
 from feat2vec.model.folders import Arrays
-from feat2vec.model.records import KEY_JOINT, Rows, fingerprint
+from feat2vec.model.records import KEY_JOINT, Dataset
 from feat2vec.model.schema import Schema
 from feat2vec.service.catalogue import Change
 from feat2vec.service.segment import hashes
@@ -64,7 +65,7 @@ class Links:
         return Links(self.base, added, erased)
 
 
-def link_arrays(schema: Schema, dataset: Mapping[str, Rows]) -> Arrays:
+def link_arrays(schema: Schema, dataset: Dataset) -> Arrays:
     pairs = defaultdict(list)
     for name, table in schema.tables.items():
         ends = [(target, hashes(dataset[name].columns[ref])) for ref, target in table.refs.items()]

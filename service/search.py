@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feat2vec.model.bags import Floats, Ints
+from feat2vec.model.columns import fingerprint
 from feat2vec.model.errors import BadInput, Feat2VecError, NotFound, listed, show
 from feat2vec.model.fields.base import clean_text
 from feat2vec.model.fields.ref import parse_id
 from feat2vec.model.pooling import unit
-from feat2vec.model.records import Record, fingerprint, parse_record, reread
+from feat2vec.model.records import Record, parse_record, reread
 from feat2vec.service.filters import check_comparable
 from feat2vec.service.index import Approach
 from feat2vec.service.links import NONE

@@ -1,25 +1,29 @@
 """An immutable run of searchable records, as flat arrays that can be mapped from a file."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
 
+from feat2vec.model import columns
 from feat2vec.model.bags import Floats, Ints, Mask, offsets_of
+from feat2vec.model.columns import fingerprint
 from feat2vec.model.fields import Field
 from feat2vec.model.folders import Arrays, map_arrays
-from feat2vec.model.records import Record, fingerprint
+from feat2vec.model.records import Record
+from feat2vec.model.spool import Spool
 from feat2vec.service.index import MOST_PACKED_BYTES, Index, Selection
 
 CACHED_FILTER_BYTES = 64 << 20
 
 
 def hashes(texts: Iterable[str]) -> Ints:
-    """Filters and links compare 64-bit hashes in place of texts."""
-    return np.fromiter(map(cache(fingerprint), texts), np.int64)
+    """Filters and links compare 64-bit hashes in place of texts, most of which repeat."""
+    return np.fromiter(map(lru_cache(1 << 20)(fingerprint), texts), np.int64)
 
 
 def comparable(field: Field, keys: Sequence[Any]) -> np.ndarray[Any, Any]:
@@ -90,40 +94,56 @@ class Segment:
         return selection
 
     def extended(self, more: Arrays) -> "Segment":
-        joined = {}
-        for name, tail in more.items():
-            head = self.arrays[name]
-            if name.endswith("/offsets"):
-                tail = tail[1:] + head[-1]
-            elif name.endswith("/column/rows"):
-                tail = tail + len(self)
-            joined[name] = np.concatenate([head, tail])
-        return Segment(joined)
+        own = {name: self.arrays[name] for name in more}
+        parts = list(_end_to_end([own, more]))
+        return Segment({name: np.concatenate([part[name] for part in parts]) for name in more})
 
 
 def segment_arrays(
     ids: Sequence[str],
     vectors: Floats,
     fields: dict[str, Field] | None = None,
-    columns: dict[str, list[Any]] | None = None,
+    records: Sequence[Record] = (),
     documents: Sequence[bytes] = (),
 ) -> Arrays:
-    arrays: Arrays = {"vectors": vectors, "hashes": np.fromiter(map(fingerprint, ids), np.int64)}
+    arrays: Arrays = {"vectors": vectors, "hashes": columns.hashes(ids)}
     arrays["known"] = np.asarray(vectors.any(axis=1))
     for name, texts in (("ids", [key.encode() for key in ids]), ("records", documents)):
         arrays[name] = np.frombuffer(b"".join(texts), np.uint8)
         arrays[f"{name}/offsets"] = offsets_of(np.fromiter(map(len, texts), np.int64))
     for name, field in (fields or {}).items():
-        keys: list[Any] = []
-        values, counts = (columns or {})[name], []
-        for value in values:
-            found: Sequence[Any] = () if value is None else field.keys(value)
-            keys += found
-            counts.append(len(found))
-        arrays[f"{name}/column/present"] = np.array([value is not None for value in values], bool)
-        arrays[f"{name}/column/values"] = comparable(field, keys)
-        arrays[f"{name}/column/rows"] = np.repeat(np.arange(len(ids)), np.array(counts, np.int64))
+        keys = [field.keys(record[name]) if name in record else () for record in records]
+        counts = np.fromiter(map(len, keys), np.int64)
+        arrays[f"{name}/column/present"] = np.array([name in record for record in records], bool)
+        arrays[f"{name}/column/values"] = comparable(field, list(chain.from_iterable(keys)))
+        arrays[f"{name}/column/rows"] = np.repeat(np.arange(len(ids)), counts)
     return arrays
+
+
+def spooled(parts: Iterable[Arrays]) -> Arrays:
+    """Several segments' arrays as one's, on disk if they are large."""
+    spools: dict[str, Spool] = {}
+    for part in _end_to_end(parts):
+        spools = spools or {name: Spool(array.dtype) for name, array in part.items()}
+        for name, array in part.items():
+            spools[name].append(array)
+    return {
+        name: spool.finish().reshape(-1, *part[name].shape[1:]) for name, spool in spools.items()
+    }
+
+
+def _end_to_end(parts: Iterable[Arrays]) -> Iterator[Arrays]:
+    """With each part's rows and offsets counted on from those before it."""
+    rows, ends = 0, dict[str, int]()
+    for part in map(dict, parts):
+        for name, array in part.items():
+            if name.endswith("/offsets"):
+                part[name] = array[1:] + ends[name] if name in ends else array
+                ends[name] = ends.get(name, 0) + int(array[-1])
+            elif name.endswith("/column/rows") and rows:
+                part[name] = array + rows
+        rows += len(part["vectors"])
+        yield part
 
 
 def hash_order(id_hashes: Ints) -> Arrays:

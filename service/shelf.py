@@ -7,13 +7,12 @@ through the change feed; an import reaches them only as a new base.
 import os
 import shutil
 import sys
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from feat2vec.model.errors import Feat2VecError
 from feat2vec.model.model import Model
-from feat2vec.model.records import Rows
+from feat2vec.model.records import Dataset
 from feat2vec.model.schema import Schema
 from feat2vec.service.bases import is_whole, write_base
 from feat2vec.service.catalogue import State
@@ -40,9 +39,7 @@ def newest(home: Home, version: str, state: State) -> Path | None:
     return next(filter(is_whole, usable), None)
 
 
-def add(
-    home: Home, model: Model, imported: Schema, dataset: Mapping[str, Rows], state: State
-) -> Path:
+def add(home: Home, model: Model, imported: Schema, dataset: Dataset, state: State) -> Path:
     folder = home.indexes / model.version / f"{state.import_id}-{state.revision}"
     if not is_whole(folder):
         shutil.rmtree(folder, ignore_errors=True)

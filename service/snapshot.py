@@ -12,7 +12,7 @@ import orjson
 from feat2vec.model.bags import Floats, Ints, Mask
 from feat2vec.model.errors import Conflict
 from feat2vec.model.model import Model
-from feat2vec.model.records import Record, Rows, reread
+from feat2vec.model.records import Record, reread
 from feat2vec.model.schema import Schema
 from feat2vec.service.catalogue import Change
 from feat2vec.service.filters import Filter, Filters
@@ -156,15 +156,14 @@ class Snapshot:
         touched = hashes(change.key for change in changes)
         written = {change.key: change.data for change in changes if change.data is not None}
         records: list[Record] = [reread(table, orjson.loads(data)) for data in written.values()]
-        rows = Rows.of(table, list(written), records)
         vectors = self.model.tables[name].embed(
             [record | {str(table.id): key} for key, record in zip(written, records)], remember=True
         )
         documents = [data.encode() for data in written.values()]
-        arrays = segment_arrays(rows.keys, vectors, table.stored, rows.columns, documents)
+        arrays = segment_arrays(list(written), vectors, table.stored, records, documents)
         if view.recent is None:
             recent = Part.of(Segment(arrays))
         else:
-            current = np.append(view.recent.current_without(touched), np.ones(len(rows), bool))
+            current = np.append(view.recent.current_without(touched), np.ones(len(records), bool))
             recent = Part.of(view.recent.segment.extended(arrays), current)
         return View(Part.of(view.base.segment, view.base.current_without(touched)), recent)

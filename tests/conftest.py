@@ -1,9 +1,13 @@
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import feat2vec
 from tests import data
-from tests.programs import Postgres, Site
+from tests.programs import Postgres, Site, missing
 
 settings.register_profile(
     "seeded",
@@ -61,3 +65,12 @@ def shop(shop_site):
 @pytest.fixture(scope="session")
 def model():
     return feat2vec.train(data.catalogue(data.items()))
+
+
+@pytest.fixture(scope="session")
+def pipeline():
+    """spaCy's small English pipeline: its package, or the folder in SPACY_PIPELINE."""
+    name = os.environ.get("SPACY_PIPELINE", "en_core_web_sm")
+    if not (Path(name).is_dir() or find_spec("en_core_web_sm")):
+        missing("en_core_web_sm")
+    return name

@@ -79,3 +79,15 @@ def catalogue(records, fields=FIELDS, **model):
 
 def write_lines(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def conllu(sentences=1500):
+    """Each sentence is mostly about one aisle, and its first word heads the others."""
+    draw, lines = random.Random(0), []
+    for number in range(sentences):
+        for at in range(1, 7):
+            own = number if draw.random() < 0.9 else draw.randrange(AISLES)
+            word, tag = f"word{own % AISLES}x{draw.randrange(12)}", "NN" if at > 1 else "VB"
+            lines.append(f"{at}\t{word}\t_\t_\t{tag}\t_\t{int(at > 1)}\tobj\t_\t_\n")
+        lines.append("\n")
+    return "".join(lines)

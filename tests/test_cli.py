@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import psycopg
 import pytest
+from gensim.models import KeyedVectors
 
 from tests import data
 from tests.programs import Server, Site
@@ -116,3 +117,22 @@ def test_the_demo_serves_the_request_that_it_prints(tmp_path):
         assert not list(site.home.models.iterdir())
     finally:
         site.close()
+
+
+def test_a_corpus_is_trained_served_and_exported(site):
+    (site.folder / "a.conllu").write_text(data.conllu())
+    config = '[corpus]\nsource = "a.conllu"\ncontext = "dependency"\nattributes = ["xpos"]'
+    (site.folder / "feat2vec.toml").write_text(config)
+    assert "imported words: 72 written" in site.run("train")
+    server = site.serve()
+    assert server.ids(id="word2x0", k=1)[0].startswith("word2")
+    assert server.ids(record={"word": "Word2x0"}, target="words.word", k=1) == ["word2x0"]
+    assert "_word2x" in server.ids(id="word2x0", target="words.context", k=1)[0]
+    assert set(server.ids(id="word2x0", target="words.xpos")) == {"NN", "VB"}
+    (row,) = server.ask("POST", "/embed", {"records": [{"word": "word2x0"}]})["data"]
+
+    site.run("export", "--format", "word2vec")
+    exported = KeyedVectors.load_word2vec_format(site.folder / "export/words.txt")
+    assert np.array_equal(exported["word2x0"], np.float32(row["embedding"]))
+    site.run("export", "--format", "projector", "--target", "words.xpos")
+    assert (site.folder / "export/words.xpos-metadata.tsv").read_text() == "NN\nVB\n"

@@ -65,8 +65,8 @@ def draft_tables(files: Sequence[Path], config_folder: Path) -> list[Draft]:
 
 def _read(name: str, path: Path, config_folder: Path) -> Draft:
     cells = read_files(path.parent, path.name, column_names(path))
-    draft = Draft(name, path, cells.columns)
-    for column, values in cells.columns.items():
+    draft = Draft(name, path, {column: list(raw) for column, raw in cells.columns.items()})
+    for column, values in draft.cells.items():
         if not values:
             raise BadInput(f"{path}: the file has no rows")
         draft.columns[column] = guess_column(

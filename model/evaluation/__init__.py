@@ -1,17 +1,20 @@
 """How good a model is on data that it has not seen, beside what needs no training."""
 
 from collections.abc import Collection, Sequence
+from itertools import chain
 
 import numpy as np
 
+from feat2vec.model.columns import Column
 from feat2vec.model.errors import BadInput
 from feat2vec.model.evaluation.fields import FieldSuite
 from feat2vec.model.evaluation.labels import LabelSuite
-from feat2vec.model.evaluation.metrics import Suite, Task
+from feat2vec.model.evaluation.metrics import Suite
 from feat2vec.model.evaluation.ranking import RankingSuite
 from feat2vec.model.model import Model
-from feat2vec.model.records import Rows
-from feat2vec.model.training.data import Dataset, Encoded, encode, encode_table
+from feat2vec.model.records import Dataset, Rows
+from feat2vec.model.report import Task
+from feat2vec.model.training.data import Encoded, encode_table, keys_in
 from feat2vec.model.training.network import Network
 
 
@@ -20,7 +23,7 @@ def suites(
 ) -> list[Suite]:
     schema = network.schema
     whole = {name: _followed_by(network, name, seen[name], unseen) for name in schema.linked}
-    referenced = {name: data.rows for name, data in whole.items()}
+    referenced = keys_in({name: data.rows for name, data in whole.items()})
     found: list[Suite] = []
     for name, table in schema.tables.items():
         if name not in tables or not len(unseen.get(name, ())):
@@ -48,11 +51,12 @@ def report(suites: Sequence[Suite]) -> list[Task]:
 def evaluate(model: Model, catalogue: Dataset, name: str, test: Rows) -> list[Task]:
     """Scores a trained model on new rows of one table. The baselines learn from the catalogue,
     less any of those rows."""
-    asked = set(test.keys)
-    is_other = np.array([key not in asked for key in catalogue[name].keys], bool)
+    is_other = ~np.isin(catalogue[name].keys.hashes, test.keys.hashes)
+    known = {**catalogue, name: catalogue[name].where(is_other)}
     network = Network.of(model)
-    encodings = {table: tower.encoding for table, tower in network.towers.items()}
-    seen = encode(encodings, {**catalogue, name: catalogue[name].where(is_other)})
+    seen = {
+        n: encode_table(t.encoding, known[n], keys_in(known)) for n, t in network.towers.items()
+    }
     if not len(seen[name]):
         raise BadInput(f"the file holds every record of {name}: test on data that is new")
     return report(suites(network, seen, {name: test}, [name]))
@@ -63,4 +67,4 @@ def _followed_by(network: Network, name: str, seen: Encoded, unseen: Dataset) ->
         return seen
     more = encode_table(network.towers[name].encoding, unseen[name], {})
     bags = {field: each + more.bags[field] for field, each in seen.bags.items()}
-    return Encoded(seen.table, Rows(seen.rows.keys + more.rows.keys, {}), bags, {})
+    return Encoded(seen.table, Rows(Column.of(chain(seen.rows.keys, more.rows.keys)), {}), bags, {})

@@ -10,17 +10,9 @@ from scipy import sparse
 
 from feat2vec.model.bags import Bags, Ints
 from feat2vec.model.evaluation import baselines
-from feat2vec.model.evaluation.metrics import (
-    MODEL,
-    POPULARITY,
-    TF_IDF,
-    Task,
-    chunks,
-    rank_figures,
-    ranks,
-    task,
-)
+from feat2vec.model.evaluation.metrics import chunks, rank_figures, ranks
 from feat2vec.model.pooling import unit
+from feat2vec.model.report import MODEL, POPULARITY, TF_IDF, Task, task
 from feat2vec.model.training.data import Encoded
 from feat2vec.model.training.network import Tower, total
 

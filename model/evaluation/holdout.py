@@ -1,70 +1,61 @@
 """Sets data aside by a hash of its key, so that tomorrow's run holds out much the same."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
-from heapq import nsmallest
 
 import numpy as np
 
 from feat2vec.model.bags import Mask
-from feat2vec.model.records import Rows, fingerprint
+from feat2vec.model.columns import hashes
+from feat2vec.model.records import Dataset, Rows
 from feat2vec.model.schema import Schema, Table
-from feat2vec.model.training.data import Dataset
+from feat2vec.model.training.data import Masks, row_numbers
 
 SHARE = 0.1
 FEWEST_RECORDS = 200
 MOST_RECORDS = 1000
 MOST_LABELLED = 5000
 MOST_ACTORS = 2000
+MOST_SEEN = 200_000
+"""Of a table without interactions, the trial needs no more to choose the epochs."""
 
 
-def hold_out(schema: Schema, dataset: Dataset) -> tuple[Dataset, Dataset]:
+def hold_out(schema: Schema, dataset: Dataset) -> tuple[Masks, Masks]:
     """What a trial may see, and what it is scored on. The interactions of a held-out record
     are held out with it, which makes it cold."""
-    held: dict[str, Mask] = {}
-    for name, table in schema.tables.items():
-        held[name] = np.zeros(len(dataset[name]), bool)
-        if len(dataset[name]) >= FEWEST_RECORDS and (
-            table.label or (table.embedded and not table.refs)
-        ):
-            count = min(
-                int(SHARE * len(held[name])), MOST_LABELLED if table.label else MOST_RECORDS
-            )
-            held[name][_lowest_hashes(dataset[name].keys, count)] = True
+    held = {name: np.zeros(len(rows), bool) for name, rows in dataset.items()}
+    skipped = {name: mask.copy() for name, mask in held.items()}
     for name, table in schema.tables.items():
         rows = dataset[name]
-        if table.refs and not table.label and len(rows) >= FEWEST_RECORDS:
+        if len(rows) < FEWEST_RECORDS:
+            continue
+        if table.refs and not table.label:
             held[name] = _latest_of_each_actor(table, rows)
+        elif table.label or table.embedded:
+            count = min(int(SHARE * len(rows)), MOST_LABELLED if table.label else MOST_RECORDS)
+            order = np.argsort(rows.keys.hashes)
+            held[name][order[:count]] = True
+            skipped[name][order[count + MOST_SEEN :]] = len(schema.spaces[name]) == 1
+    cold = {name: dataset[name].keys.take(np.flatnonzero(held[name])) for name in schema.linked}
+    for name, table in schema.tables.items():
         for ref, target in table.refs.items():
-            if cold := {dataset[target].keys[row] for row in np.flatnonzero(held[target])}:
-                held[name] |= np.fromiter(map(cold.__contains__, rows.columns[ref]), bool)
-    return (
-        {name: rows.where(~held[name]) for name, rows in dataset.items()},
-        {name: rows.where(held[name]) for name, rows in dataset.items()},
-    )
-
-
-def _lowest_hashes(keys: Sequence[str], count: int) -> list[int]:
-    hashes = np.fromiter(map(fingerprint, keys), np.int64)
-    return list(np.argsort(hashes)[:count])
+            if len(cold[target]):
+                held[name] |= row_numbers(cold[target], dataset[name].columns[ref]) >= 0
+    return {name: ~(held[name] | skipped[name]) for name in held}, held
 
 
 def _latest_of_each_actor(table: Table, rows: Rows) -> Mask:
     """By time where there is one, else by hash. Everyone keeps at least one interaction."""
     actors = rows.columns[table.roles[0]]
-    chosen = set(nsmallest(MOST_ACTORS, set(actors), key=fingerprint))
-    by_actor = defaultdict(list)
-    for row in np.flatnonzero(np.fromiter(map(chosen.__contains__, actors), bool)).tolist():
-        by_actor[actors[row]].append(row)
-
-    def order(row: int) -> tuple[float, int]:
-        time = rows.columns[table.time][row] if table.time else None
-        moment = -np.inf if time is None else table.stored[str(table.time)].keys(time)[0]
-        return float(moment), fingerprint(rows.keys[row])
-
+    everyone = list(set(actors))
+    chosen = [everyone[at] for at in np.argsort(hashes(everyone))[:MOST_ACTORS]]
+    numbers = row_numbers(chosen, actors)
+    theirs = np.flatnonzero(numbers >= 0)
+    own, moments = rows.take(theirs), np.zeros(len(theirs))
+    if table.time:
+        field, times = table.stored[table.time], own.columns[table.time]
+        moments = np.array([-np.inf if time is None else field.keys(time)[0] for time in times])
+    ordered = theirs[np.lexsort((own.keys.hashes, moments, numbers[theirs]))]
     held = np.zeros(len(rows), bool)
-    for own in by_actor.values():
-        count = min(math.ceil(SHARE * len(own)), len(own) - 1)
-        held[sorted(own, key=order, reverse=True)[:count]] = True
+    for history in np.split(ordered, np.cumsum(np.bincount(numbers[theirs]))[:-1]):
+        held[history[::-1][: min(math.ceil(SHARE * len(history)), len(history) - 1)]] = True
     return held

@@ -9,16 +9,8 @@ from scipy.sparse.linalg import lsqr
 from feat2vec.model import head
 from feat2vec.model.bags import Bags
 from feat2vec.model.evaluation import baselines
-from feat2vec.model.evaluation.metrics import (
-    MODEL,
-    POPULARITY,
-    TF_IDF,
-    Figures,
-    K,
-    Task,
-    task,
-    top_figures,
-)
+from feat2vec.model.evaluation.metrics import K, top_figures
+from feat2vec.model.report import MODEL, POPULARITY, TF_IDF, Figures, Task, task
 from feat2vec.model.training.data import Encoded
 from feat2vec.model.training.network import Network
 from feat2vec.model.training.objectives.supervised import encode_labels, label_factors

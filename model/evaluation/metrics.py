@@ -7,14 +7,10 @@ import numpy as np
 import torch
 
 from feat2vec.model.bags import Bags, Ints
+from feat2vec.model.report import Figures, Task
 
-MODEL, POPULARITY, TF_IDF = "feat2vec", "popularity", "tf-idf"
 K = 10
 CELLS_AT_ONCE = 1 << 23
-
-Figures = dict[str, np.ndarray[Any, Any]]
-"""For each metric, its value on each example."""
-Task = dict[str, Any]
 
 
 class Suite(Protocol):
@@ -24,24 +20,6 @@ class Suite(Protocol):
         """Quick, for each epoch. Higher is better."""
 
     def report(self) -> list[Task]: ...
-
-
-def task(name: str, about: str, methods: dict[str, Figures], skill: np.ndarray[Any, Any]) -> Task:
-    """`skill` is the model's on each example, about zero for guessing: promotion compares it."""
-    count = len(skill)
-    return {
-        "name": name,
-        "about": about,
-        "examples": count,
-        "methods": {
-            method: {metric: float(np.mean(values)) for metric, values in figures.items()}
-            for method, figures in methods.items()
-        },
-        "score": {
-            "value": float(skill.mean()) if count else 0.0,
-            "error": float(skill.std() / count**0.5) if count else 0.0,
-        },
-    }
 
 
 def chunks(count: int, width: int) -> Iterator[Ints]:

@@ -7,19 +7,19 @@ import torch
 
 from feat2vec.model.bags import Ints
 from feat2vec.model.evaluation.metrics import K, chunks
+from feat2vec.model.report import SHOWN, sample_neighbours
 from feat2vec.model.training.data import Encoded, encode_table
 from feat2vec.model.training.network import Network, Tower, total
 
 MEASURED = 300
-SHOWN = 8
-SHOWN_NEIGHBOURS = 5
+MOST_COMPARED = 200_000
 
 
 @torch.no_grad()
 def describe(network: Network, data: dict[str, Encoded], before: Network | None) -> dict[str, Any]:
     described: dict[str, Any] = {"neighbours": {}, "contributions": {}, "kept_neighbours": {}}
     for name in network.schema.searchable:
-        tower, own = network.towers[name], data[name]
+        tower, own = network.towers[name], _some(data[name])
         if len(own) < 2:
             continue
         vectors = tower.all_records(own.bags, np.arange(len(own)))
@@ -30,15 +30,10 @@ def describe(network: Network, data: dict[str, Encoded], before: Network | None)
         if own.table.embedded:
             described["contributions"][name] = _contributions(tower, own, sample, vectors[nearest])
             described["neighbours"][name] = [
-                {
-                    "record": _title(own, row),
-                    "nearest": [
-                        {"record": _title(own, other), "score": round(score, 3)}
-                        for other, score in zip(
-                            others.tolist(), row_scores[:SHOWN_NEIGHBOURS].tolist()
-                        )
-                    ],
-                }
+                sample_neighbours(
+                    _title(own, row),
+                    zip((_title(own, other) for other in others.tolist()), row_scores.tolist()),
+                )
                 for row, others, row_scores in zip(sample[:SHOWN], nearest, scores)
             ]
         if before and name in before.towers and _reads(before.towers[name], own):
@@ -49,6 +44,13 @@ def describe(network: Network, data: dict[str, Encoded], before: Network | None)
             kept = (nearest[:, :, None] == _nearest(old_vectors, sample)[1][:, None]).any(2)
             described["kept_neighbours"][name] = round(kept.float().mean().item(), 3)
     return described
+
+
+def _some(data: Encoded) -> Encoded:
+    if len(data) <= MOST_COMPARED:
+        return data
+    rows = np.sort(np.random.default_rng(0).choice(len(data), MOST_COMPARED, replace=False))
+    return Encoded(data.table, data.rows.take(rows), data.take(rows), {})
 
 
 def _nearest(vectors: torch.Tensor, sample: Ints) -> tuple[torch.Tensor, torch.Tensor]:

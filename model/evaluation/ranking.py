@@ -10,17 +10,8 @@ import torch
 from feat2vec.model.bags import Bags, Ints, Mask
 from feat2vec.model.evaluation import baselines
 from feat2vec.model.evaluation.holdout import MOST_ACTORS
-from feat2vec.model.evaluation.metrics import (
-    MODEL,
-    POPULARITY,
-    TF_IDF,
-    Figures,
-    K,
-    Task,
-    chunks,
-    task,
-    top_figures,
-)
+from feat2vec.model.evaluation.metrics import K, chunks, top_figures
+from feat2vec.model.report import MODEL, POPULARITY, TF_IDF, Figures, Task, task
 from feat2vec.model.training.data import Encoded
 from feat2vec.model.training.network import Network
 

@@ -12,6 +12,7 @@ from feat2vec.model.extractors.base import Extractor
 from feat2vec.model.extractors.cnn import Cnn
 from feat2vec.model.extractors.mlp import Mlp
 from feat2vec.model.extractors.sums import Linear, RowSum
+from feat2vec.model.fields.encoders import Encoder
 
 __all__ = ["Extractor", "build", "register_extractor", "restore"]
 
@@ -32,18 +33,18 @@ def register_extractor(name: str, extractor: type[Extractor]) -> None:
     _registered[name] = extractor
 
 
-def build(name: str, size: int, dim: int) -> Extractor:
+def build(name: str, encoder: Encoder, dim: int) -> Extractor:
     known = _BUILT_IN | _registered
     if name not in known:
         known |= {point.name: point.load() for point in entry_points(group="feat2vec.extractors")}
     if name not in known:
         raise BadInput(f"no extractor {show(name)} is registered; there are: {listed(known)}")
-    return known[name](size, dim)
+    return known[name](encoder.size, dim, **encoder.options)
 
 
-def restore(name: str, size: int, dim: int, parameters: dict[str, Floats]) -> Batcher[Bag]:
+def restore(name: str, encoder: Encoder, dim: int, parameters: dict[str, Floats]) -> Batcher[Bag]:
     """A trained extractor as a function of encoded values, which threads may share."""
-    extractor = build(name, size, dim).eval()
+    extractor = build(name, encoder, dim).eval()
     extractor.load_state_dict({key: torch.tensor(value) for key, value in parameters.items()})
 
     @torch.inference_mode()

@@ -1,33 +1,85 @@
+from typing import Any
+
 import numpy as np
 import torch
 from torch import nn
 
-from feat2vec.model.bags import Bags, offsets_of
+from feat2vec.model.bags import Bags, Ints, offsets_of
 from feat2vec.model.extractors.base import Extractor
-from feat2vec.model.extractors.sums import RowSum
+from feat2vec.model.extractors.sums import RowSum, weighted_sums
+from feat2vec.model.spool import slices
 
 WORD_DIM = 64
-FILTERS = 128
+FILTERS = 256
 WIDTH = 3
-DROPOUT = 0.2
+TEXTS_AT_ONCE = 16
+"""So few that their responses stay in the processor's cache."""
 
 
 class Cnn(Extractor):
-    """Word vectors, filters over each three in a row, max pooling, ReLU and a linear layer."""
+    """Word vectors, filters over each three in a row, max pooling, ReLU and a linear layer.
+    The first `tag_rows` rows are tags, each of which is added to the word before it."""
 
-    def __init__(self, size: int, dim: int, word_dim: int = WORD_DIM) -> None:
+    def __init__(self, size: int, dim: int, word_dim: int = WORD_DIM, tag_rows: int = 0) -> None:
         super().__init__(size, dim)
-        self.words = RowSum(size, word_dim)
+        self.words, self._tag_rows = RowSum(size, word_dim), tag_rows
         self.filters = nn.Linear(WIDTH * word_dim, FILTERS)
-        self.output = nn.Sequential(nn.ReLU(), nn.Dropout(DROPOUT), nn.Linear(FILTERS, dim))
+        self.output = nn.Sequential(nn.ReLU(), nn.Linear(FILTERS, dim))
+
+    @property
+    def rows(self) -> nn.Parameter:
+        return self.words.rows
 
     def forward(self, bags: Bags) -> torch.Tensor:
+        is_tag, is_first = bags.rows < self._tag_rows, np.ones(len(bags.rows), bool)
+        is_first[1:] = ~is_tag[1:] | is_tag[:-1]
+        is_first[bags.offsets[:-1]] = True
+        lengths = np.diff(offsets_of(is_first)[bags.offsets])
         # All texts lie end to end with a zero vector between them, so nothing is spent on padding.
-        places = np.arange(len(bags.rows)) + bags.owners + 1
-        is_word = np.zeros(len(bags.rows) + len(bags) + 1, bool)
-        is_word[places] = True
-        words = self.words(Bags(bags.rows, bags.weights, offsets_of(is_word)))
-        windows = torch.cat([words[:-2], words[1:-1], words[2:]], dim=1)
-        responses = self.filters(windows).index_select(0, self.tensor(places - 1))
-        strongest = torch.segment_reduce(responses, "max", offsets=self.tensor(bags.offsets))
-        return self.output(strongest)  # type: ignore[no-any-return]
+        offsets = np.sort(
+            np.concatenate([np.flatnonzero(is_first), bags.offsets, bags.offsets[-1:]])
+        )
+        words = self.words(Bags(bags.rows, bags.weights, offsets))
+        strongest = _Strongest.apply(words, self.filters.weight, lengths)  # type: ignore[no-untyped-call]
+        return self.output(strongest + self.filters.bias)  # type: ignore[no-any-return]
+
+
+class _Strongest(torch.autograd.Function):
+    """Each filter's strongest response in each text. Only that window has a gradient, so the
+    backward pass is two small weighted sums where autograd would multiply by all the zeros."""
+
+    @staticmethod
+    def forward(
+        context: Any, words: torch.Tensor, filters: torch.Tensor, lengths: Ints
+    ) -> torch.Tensor:
+        starts, found = offsets_of(lengths + 1), []
+        windows = words.as_strided((len(words) - WIDTH + 1, filters.shape[1]), (words.shape[1], 1))
+        for texts in slices(len(lengths), TEXTS_AT_ONCE):
+            responses = windows[starts[texts.start] : starts[texts.stop]] @ filters.T
+            # A shorter text repeats its last window.
+            steps = np.minimum(np.arange(lengths[texts].max()), lengths[texts, None] - 1)
+            rows = torch.from_numpy(steps + starts[texts, None] - starts[texts.start])
+            padded = nn.functional.embedding(rows.to(words.device), responses)
+            picture = padded[:, None].permute(0, 3, 1, 2)  # the layout that pools fastest
+            found.append(nn.functional.max_pool2d_with_indices(picture, (1, steps.shape[1])))
+        strongest, steps_taken = (torch.cat(parts).flatten(1) for parts in zip(*found))
+        context.winners = steps_taken.cpu().numpy() + starts[:-1, None]
+        context.save_for_backward(words, filters)
+        return strongest
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
+        words, filters = (tensor.detach() for tensor in context.saved_tensors)
+        texts, pieces = len(gradient), len(filters) * WIDTH
+        # A bag for each filter and place in its window, of the word that each text has there.
+        rows = (context.winners.T[:, None] + np.arange(WIDTH)[:, None]).astype(np.int32).ravel()
+        weights = gradient.T.repeat_interleave(WIDTH, dim=0).flatten().cpu().numpy()
+        bags = Bags(rows, weights, np.arange(pieces + 1) * texts).keep(weights != 0)
+        of_words = None
+        if context.needs_input_grad[0]:
+            used, holders = bags.transposed
+            sums = weighted_sums(filters.view(pieces, -1), holders)
+            of_words = torch.zeros_like(words).index_copy_(
+                0, torch.from_numpy(used).to(sums.device), sums
+            )
+        return of_words, weighted_sums(words, bags).view_as(filters), None

@@ -1,13 +1,15 @@
 """What every field type provides."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any, ClassVar, Self
 
 import pydantic
 
+from feat2vec.model.bags import Ints
 from feat2vec.model.errors import BadInput, TooLarge, listed, show
-from feat2vec.model.fields.encoders import Encoder
+from feat2vec.model.fields.encoders import Encoder, Vocabulary
 from feat2vec.model.limits import LIMITS
 
 MISSING_MARKERS = frozenset({"NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N"})
@@ -28,6 +30,7 @@ class Field(Section):
     embed: bool = True
     weight: float | None = pydantic.Field(None, ge=0, le=1_000)
     extractor: str = "bag"
+    min_count: int = pydantic.Field(1, ge=1)
 
     ordered: ClassVar[bool] = False
     """Whether filters may ask for ranges."""
@@ -37,6 +40,8 @@ class Field(Section):
     def _check_extractor(self) -> Self:
         if self.extractor in BUILT_IN_EXTRACTORS and self.extractor not in self.extractors:
             raise ValueError(f"the extractors for a {self.type} are: {listed(self.extractors)}")
+        if self.min_count > 1 and not self.has_tokens:
+            raise ValueError("`min_count` is for words and categories")
         return self
 
     @property
@@ -53,17 +58,29 @@ class Field(Section):
         """The one JSON form in which a value is stored and encoded; None if it is missing."""
         raise NotImplementedError
 
-    def settle(self, cells: Collection[str], separator: str | None) -> Self:
-        """Fixes what one value cannot tell (day or month first, say) from a column's distinct
-        texts. `separator` is that of the file's columns, if it has one."""
+    def settle(self, cells: Iterable[str], separator: str | None) -> Self:
+        """Fixes what one value cannot tell (day or month first, say) from a column's texts, which
+        it may go through several times. `separator` is that of the file's columns, if any."""
         return self
 
+    @property
+    def has_tokens(self) -> bool:
+        """Whether its encoder comes from `tokens` and `vocabulary`, or else from `fit`."""
+        return type(self).fit is Field.fit
+
+    def tokens(self, value: Any) -> Sequence[Any]:
+        return self.keys(value)
+
+    def vocabulary(self, tokens: Sequence[str], counts: Ints, records: int) -> dict[str, Any]:
+        """The JSON state of an encoder, from how often some records hold each token."""
+        return {"tokens": sorted(compress(tokens, (counts >= self.min_count).tolist()))}
+
     def fit(self, values: Sequence[Any]) -> dict[str, Any]:
-        """The JSON state of an encoder, from the values that are present."""
+        """The JSON state of an encoder, from values that are present."""
         raise NotImplementedError
 
     def encoder(self, state: dict[str, Any]) -> Encoder:
-        raise NotImplementedError
+        return Vocabulary(state, self.tokens)
 
     def keys(self, value: Any) -> Sequence[str] | Sequence[float]:
         """What filters compare: numbers for an ordered field, else texts."""

@@ -3,7 +3,6 @@ from typing import Any, Literal
 
 from feat2vec.model.errors import BadInput, show
 from feat2vec.model.fields.base import Field, clean_text, is_blank
-from feat2vec.model.fields.encoders import Encoder, Vocabulary
 
 SPELLINGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0", "0.0"), False
@@ -27,9 +26,3 @@ class Boolean(Field):
 
     def keys(self, value: Any) -> Sequence[str]:
         return ("true",) if value else ("false",)
-
-    def fit(self, values: Sequence[Any]) -> dict[str, Any]:
-        return {"tokens": sorted(Vocabulary.count(map(self.keys, values)))}
-
-    def encoder(self, state: dict[str, Any]) -> Encoder:
-        return Vocabulary(state, self.keys)

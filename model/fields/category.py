@@ -1,7 +1,8 @@
 """One name out of many, and lists of them."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any, Literal, Self
 from unicodedata import is_normalized, normalize
 
@@ -10,7 +11,6 @@ import pydantic
 
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields.base import MISSING_MARKERS, Field, check_length, clean_text
-from feat2vec.model.fields.encoders import Encoder, Vocabulary
 
 _QUOTED = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\""""
 _PYTHON_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)+\]")
@@ -21,11 +21,12 @@ class Textual(Field):
 
     missing: list[str] | None = None
 
-    def settle(self, cells: Collection[str], separator: str | None) -> Self:
-        markers = {marker for marker in MISSING_MARKERS if marker in cells}
-        if self.missing is not None or separator is None or not markers:
+    def settle(self, cells: Iterable[str], separator: str | None) -> Self:
+        if self.missing is not None or separator is None:
             return self
-        others = [cell for cell in cells if cell and cell not in markers]
+        if not (markers := set(MISSING_MARKERS.intersection(cells))):
+            return self
+        others = set(islice((cell for cell in cells if cell and cell not in markers), 10_000))
         if 2 * sum(len(cell) <= 4 and cell.isupper() for cell in others) > len(others) > 2:
             markers.discard("NA")
         return self.model_copy(update={"missing": sorted(markers)})
@@ -36,6 +37,7 @@ class Textual(Field):
 
 class Category(Textual):
     type: Literal["category"] = "category"
+    ignore_case: bool = False
 
     def parse(self, raw: Any) -> Any:
         return self.parse_element(raw)
@@ -44,16 +46,10 @@ class Category(Textual):
         if raw is None or raw == []:
             return None
         text = normalize("NFC", clean_text(raw).strip().replace("\xa0", " "))
-        return None if self._is_missing(text) else text
+        return None if self._is_missing(text) else folded(text) if self.ignore_case else text
 
     def keys(self, value: Any) -> Sequence[str]:
         return (value,) if isinstance(value, str) else value
-
-    def fit(self, values: Sequence[Any]) -> dict[str, Any]:
-        return {"tokens": sorted(Vocabulary.count(map(self.keys, values)))}
-
-    def encoder(self, state: dict[str, Any]) -> Encoder:
-        return Vocabulary(state, self.keys)
 
 
 class Categories(Category):
@@ -73,24 +69,28 @@ class Categories(Category):
             joined = clean_text(" ".join(elements))
         except (TypeError, Feat2VecError):
             joined = None
-        if joined is None or self.missing or "\xa0" in joined or not is_normalized("NFC", joined):
+        is_plain = joined is not None and "\xa0" not in joined and is_normalized("NFC", joined)
+        if not is_plain or self.missing or self.ignore_case:
             names = dict.fromkeys(map(self.parse_element, elements))
         else:
             names = dict.fromkeys(map(str.strip, elements))
         return list(filter(None, names)) or None
 
-    def settle(self, cells: Collection[str], separator: str | None) -> Self:
+    def settle(self, cells: Iterable[str], separator: str | None) -> Self:
         settled = super().settle(cells, separator)
         if self.separator is None:
-            plain = [cell for cell in cells if written_list(cell) is None]
             for mark in "|;,":
-                if any(mark in cell for cell in plain):
+                if any(mark in cell and written_list(cell) is None for cell in cells):
                     return settled.model_copy(update={"separator": mark})
         return settled
 
     def _split(self, text: str) -> list[Any]:
         elements = written_list(text)
         return text.split(self.separator or "|") if elements is None else elements
+
+
+def folded(text: str) -> str:
+    return normalize("NFKC", text).casefold()
 
 
 def written_list(text: str) -> list[Any] | None:

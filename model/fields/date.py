@@ -1,7 +1,7 @@
 """Dates and times, stored as ISO 8601 in UTC."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Literal, Self
@@ -88,9 +88,9 @@ class Date(Field):
             )
         return (int(c), _month(b), int(a)) if day_first else (int(c), _month(a), int(b))
 
-    def settle(self, cells: Collection[str], separator: str | None) -> Self:
+    def settle(self, cells: Iterable[str], separator: str | None) -> Self:
         found = (re.match(r"(\d\d?)[-/. ](\d\d?)[-/. ]\d{4}", cell) for cell in cells)
-        pairs = [(int(match[1]), int(match[2])) for match in found if match]
+        pairs = {(int(match[1]), int(match[2])) for match in found if match}
         proven = {first > 12 for first, second in pairs if max(first, second) > 12}
         if self.day_first is None and len(proven) == 1:
             return self.model_copy(update={"day_first": proven.pop()})

@@ -2,9 +2,8 @@
 
 import math
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, filterfalse
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import filterfalse, repeat
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,8 @@ class Encoder:
     """How many rows there are."""
     entities: Sequence[str] = ()
     """The values that can be ranked, by name."""
+    options: Mapping[str, int] = {}
+    """For the extractor."""
 
     def encode(self, value: Any) -> Bag:
         raise NotImplementedError
@@ -28,9 +29,8 @@ class Encoder:
     def encode_all(self, values: Sequence[Any]) -> list[Bag]:
         return [EMPTY if value is None else self.encode(value) for value in values]
 
-    def bags(self, values: Sequence[Any], step: int = 4096) -> Bags:
-        chunks = (values[start : start + step] for start in range(0, len(values), step))
-        return Bags.of(chain.from_iterable(map(self.encode_all, chunks)))
+    def bags(self, values: Iterable[Any]) -> Bags:
+        return Bags.of(EMPTY if value is None else self.encode(value) for value in values)
 
     def entity_bags(self) -> list[Bag]:
         return [((row,), (1.0,)) for row in range(len(self.entities))]
@@ -47,11 +47,7 @@ class Vocabulary(Encoder):
         self.size = len(self.entities)
         self.rows = dict(zip(self.entities, range(self.size)))
         self._weights: list[float] | None = state.get("weights")
-        self._split = split
-
-    @staticmethod
-    def count(token_lists: Iterable[Sequence[str]]) -> Counter[str]:
-        return Counter(chain.from_iterable(token_lists))
+        self._split, self.options = split, state.get("options", {})
 
     def encode(self, value: Any) -> Bag:
         rows: list[Any] = list(map(self.rows.get, self._split(value)))
@@ -62,6 +58,19 @@ class Vocabulary(Encoder):
         weights = list(map(self._weights.__getitem__, rows))
         length = math.hypot(*weights)
         return rows, [weight / length for weight in weights]
+
+    def renumber(self, tokens: Sequence[str], parts: Iterable[Bags]) -> Iterator[Bags]:
+        """Like `encode`, for values that are split already, into numbers among `tokens`."""
+        rows = np.fromiter(map(self.rows.get, tokens, repeat(-1)), np.int32, len(tokens))
+        rarities = np.array(self._weights or ())
+        for part in parts:
+            known = Bags(rows[part.rows], part.weights, part.offsets)
+            known = known.keep(known.rows >= 0)
+            if self._weights:
+                weights, owners = rarities[known.rows], known.owners
+                weights /= np.sqrt(np.bincount(owners, weights**2))[owners]
+                known = Bags(known.rows, weights.astype(np.float32), known.offsets)
+            yield known
 
     def unknown(self, value: Any) -> list[str]:
         return list(filterfalse(self.rows.__contains__, self._split(value)))

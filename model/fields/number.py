@@ -1,7 +1,7 @@
 """Numbers, in the ways that people write them."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -23,6 +23,7 @@ def _spelling(decimal: str, group: str) -> re.Pattern[str]:
     )
 
 
+_USUAL = re.compile(r"-?\d{1,30}(?:\.(?:\d\d?|\d{4,30}))?", re.ASCII)
 _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 _DIGITS_ONLY = {
     decimal: str.maketrans({decimal: "."} | dict.fromkeys(group + "' \u00a0\u202f’"))
@@ -32,6 +33,8 @@ _DIGITS_ONLY = {
 
 def _readings(text: str) -> dict[str, float]:
     """The number that the text means, under each decimal mark that it fits."""
+    if _USUAL.fullmatch(text):
+        return dict.fromkeys("." if "." in text else ".,", float(text))
     text = text.strip().replace("−", "-")
     return {
         mark: float(text.translate(_DIGITS_ONLY[mark]))
@@ -103,11 +106,11 @@ class Number(Field):
             f'{number_text(readings[","])}: set decimal = "." or "," on the field'
         )
 
-    def settle(self, cells: Collection[str], separator: str | None) -> Self:
+    def settle(self, cells: Iterable[str], separator: str | None) -> Self:
         if self.decimal is not None:
             return self
-        marked = [_readings(cell) for cell in cells if "," in cell or "." in cell]
-        proven = {next(iter(readings)) for readings in marked if len(readings) == 1}
+        marked = {tuple(_readings(cell)) for cell in cells if "," in cell or "." in cell}
+        proven = {marks[0] for marks in marked if len(marks) == 1}
         if len(proven) == 1:
             return self.model_copy(update={"decimal": proven.pop()})
         # Semicolons come from places where 1.234 is usually a thousand and more.

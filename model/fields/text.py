@@ -1,16 +1,17 @@
 """Free text, in any script."""
 
-import math
-import re
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 from unicodedata import normalize
 
+import numpy as np
+import pydantic
 import regex
 
+from feat2vec.model.bags import Ints
 from feat2vec.model.fields.base import clean_text
-from feat2vec.model.fields.category import Textual
+from feat2vec.model.fields.category import Textual, folded
 from feat2vec.model.fields.encoders import Components, Encoder, Vocabulary
 
 MOST_TOKENS = 300_000
@@ -20,16 +21,28 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanm
 _RUNS = regex.compile(
     rf"([{_UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+|\p{{So}})", regex.V1
 )
-_ASCII_WORDS = re.compile(r"[a-z0-9]+")
+_ASCII_RULE = bytes(c if c > 127 or chr(c).isalnum() else 32 for c in bytes(range(256)).lower())
+"""Lowers letters and blanks punctuation, several times quicker than a pattern finds words."""
 
 
 def words(text: str) -> list[str]:
     """Lower-case words. Scripts without spaces give their characters and pairs of them."""
-    if text.isascii():
-        return _ASCII_WORDS.findall(text.lower())
+    pieces = (text if text.isascii() else folded(text)).encode().translate(_ASCII_RULE).decode()
+    if pieces.isascii():
+        return pieces.split()
     found: list[str] = []
-    for unspaced, word in _RUNS.findall(normalize("NFKC", text).casefold()):
-        found += [word] if word else [*unspaced, *map("".join, pairwise(unspaced))]
+    for piece in pieces.split():
+        for unspaced, word in [("", piece)] if piece.isascii() else _RUNS.findall(piece):
+            found += [word] if word else [*unspaced, *map("".join, pairwise(unspaced))]
+    return found
+
+
+def tagged_words(text: str) -> list[str]:
+    """From `Dogs/NNS bark/VBP`, each word and then its tag, which keeps its slash."""
+    found = []
+    for piece in text.split():
+        word, _, tag = piece.rpartition("/")
+        found += [folded(word), f"/{tag}"] if word else [folded(piece)]
     return found
 
 
@@ -37,8 +50,24 @@ class Text(Textual):
     type: Literal["text"] = "text"
     ngrams: Literal[1, 2] | None = None
     model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    init: str | None = None
+    freeze: bool = False
+    tags: str | None = None
+    tagger: str | Literal[False] = "en_core_web_sm"
 
     extractors: ClassVar[tuple[str, ...]] = ("bag", "cnn", "pretrained")
+
+    @pydantic.model_validator(mode="after")
+    def _check_init(self) -> Self:
+        if self.init is None and (self.freeze or self.tags):
+            raise ValueError("`freeze` and `tags` need `init`")
+        if self.init is not None and (self.extractor not in ("bag", "cnn") or self.ngrams == 2):
+            raise ValueError("`init` is for the single words of the extractors bag and cnn")
+        return self
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.extractor != "pretrained"
 
     def parse(self, raw: Any) -> str | None:
         if raw is None or raw == []:
@@ -49,28 +78,27 @@ class Text(Textual):
     def keys(self, value: Any) -> Sequence[str]:
         return (normalize("NFC", value.strip()),)
 
-    def tokens(self, text: str) -> list[str]:
-        found = words(text)
+    def tokens(self, value: str) -> list[str]:
+        found = tagged_words(value) if self.tags else words(value)
         if self.extractor != "bag":
-            return found[:LONGEST_SEQUENCE]
+            return found[: LONGEST_SEQUENCE * (2 if self.tags else 1)]
         if self.ngrams == 2:
             found += map(" ".join, pairwise(found.copy()))
         return list(dict.fromkeys(found))
 
-    def fit(self, values: Sequence[Any]) -> dict[str, Any]:
-        if self.extractor == "pretrained":
-            return Components.centred(values)
-        counts = Vocabulary.count(map(self.tokens, values))
+    def vocabulary(self, tokens: Sequence[str], counts: Ints, records: int) -> dict[str, Any]:
         # A pair that occurs once could only memorise its record.
-        kept = sorted(token for token, count in counts.items() if count > 1 or " " not in token)
-        if len(kept) > MOST_TOKENS:
-            kept = sorted(sorted(kept, key=counts.__getitem__, reverse=True)[:MOST_TOKENS])
-        if self.extractor != "bag":
-            return {"tokens": kept}
-        rarity = [round(math.log1p(len(values) / counts[token]), 3) for token in kept]
-        return {"tokens": kept, "weights": rarity}
+        is_pair = np.array([" " in token for token in tokens], bool)
+        rows = np.flatnonzero(counts >= np.maximum(1 + is_pair, self.min_count))
+        rows = rows[np.argsort(-counts[rows], kind="stable")[:MOST_TOKENS]]
+        kept = sorted(rows.tolist(), key=tokens.__getitem__)
+        state: dict[str, Any] = {"tokens": [tokens[row] for row in kept]}
+        if self.extractor == "bag":
+            state["weights"] = np.log1p(records / counts[kept]).round(3).tolist()
+        return state
+
+    def fit(self, values: Sequence[Any]) -> dict[str, Any]:
+        return Components.centred(values)
 
     def encoder(self, state: dict[str, Any]) -> Encoder:
-        if self.extractor == "pretrained":
-            return Components(state)
-        return Vocabulary(state, self.tokens)
+        return Vocabulary(state, self.tokens) if self.has_tokens else Components(state)

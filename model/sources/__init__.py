@@ -1,34 +1,37 @@
 """Files, SQL and data frames, read into parsed rows."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from feat2vec.model.columns import Column, ColumnWriter
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields import Field
 from feat2vec.model.fields.image import Image
 from feat2vec.model.fields.number import Number
 from feat2vec.model.fields.ref import Ref
 from feat2vec.model.fields.vector import Vector
-from feat2vec.model.records import KEY_JOINT, Rows, keys_of
+from feat2vec.model.records import KEY_JOINT, Rows, check_unique, keys_of, repeats
 from feat2vec.model.schema import Schema, Table
-from feat2vec.model.sources.cells import Cells
+from feat2vec.model.sources.cells import Cells, Texts
 from feat2vec.model.sources.files import read_files
 from feat2vec.model.sources.queries import read_frame, read_query
+from feat2vec.model.spool import AnyArray
 
 __all__ = ["Exported", "Sources", "read_sources", "read_table", "referenced_rows"]
+
+REMEMBERED = 100_000
 
 
 class Exported(NamedTuple):
     """When a source was written out."""
 
     earliest: float = 0.0
-    by_key: Mapping[str, float] = {}
+    by_row: AnyArray | None = None
     """For a source of several files, when each record's was."""
 
-    def of(self, key: str) -> float:
-        return self.by_key.get(key, self.earliest)
+    def of(self, row: int) -> float:
+        return self.earliest if self.by_row is None else float(self.by_row[row])
 
 
 class Sources(NamedTuple):
@@ -61,7 +64,7 @@ def referenced_rows(schema: Schema, name: str, dataset: dict[str, Rows]) -> Rows
         for field, target in schema.tables[other].refs.items():
             if target == name:
                 ids.update(rows.columns[field])
-    return Rows.of(schema.tables[name], sorted(ids), [{}] * len(ids))
+    return Rows.of(schema.tables[name], ((key, {}) for key in sorted(ids)))
 
 
 def read_table(name: str, table: Table, folder: Path) -> tuple[Table, Rows, Exported]:
@@ -80,53 +83,52 @@ def read_table(name: str, table: Table, folder: Path) -> tuple[Table, Rows, Expo
     columns = {}
     for key in fields:
         fields[key], columns[key] = _parse_column(key, fields[key], cells, folder)
-    keys = keys_of(table, columns, cells.place)
+    found = keys_of(table, columns, cells.place)
     if table.id is None:
-        keys = _number_repeats(keys)
+        keys = _number_repeats(Column.of(found))
     else:
-        del fields[table.id], columns[table.id]
+        check_unique(table, keys := columns.pop(table.id), cells.place)
+        del fields[table.id]
     times = cells.export_times
-    by_key = dict(zip(keys, cells.export_time_of_each_row())) if len(set(times)) > 1 else {}
-    return table.with_fields(fields), Rows(keys, columns), Exported(min(times), by_key)
+    by_row = cells.export_time_of_each_row() if len(set(times)) > 1 else None
+    return table.with_fields(fields), Rows(keys, columns), Exported(min(times), by_row)
 
 
 def _columns_of(name: str, field: Field) -> list[str]:
     return field.columns if isinstance(field, Number) and field.columns else [name]
 
 
-def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[Field, list[Any]]:
+def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[Field, Column]:
     parts = [cells.columns[column] for column in _columns_of(name, field)]
-    texts = {cell for part in parts for cell in part if type(cell) is str}
-    field = field.settle(texts, cells.separator)
+    field = field.settle(Texts(parts), cells.separator)
     is_group = isinstance(field, Number) and field.columns
-    raws = list(map(list, zip(*parts))) if is_group else parts[0]
-
-    values: list[Any] = []
-    known: dict[str, Any] = {}  # columns repeat themselves: parse each text once, and keep one copy
-    try:
-        for raw in raws:
-            if type(raw) is not str:
-                value = field.parse(raw)
-            elif (value := known.get(raw)) is None:
-                value = field.parse(raw) if type(field) is not Image else field.open(raw, folder)
-                known[raw] = value
-            values.append(value)
-            if type(field) is Vector and field.length is None and value:
-                field = field.model_copy(update={"length": len(value)})
-    except Feat2VecError as error:
-        raise error.at(f"{cells.place(len(values))}, column {show(name)}", name) from None
+    column = ColumnWriter()
+    known: dict[str, Any] = {}  # columns repeat themselves, and a lookup is quicker than a parse
+    for chunks in zip(*(part.chunks() for part in parts)):
+        raws: Sequence[Any] = list(map(list, zip(*chunks))) if is_group else chunks[0]
+        values: list[Any] = []
+        try:
+            for raw in raws:
+                if type(raw) is not str:
+                    value = field.parse(raw)
+                elif (value := known.get(raw)) is None:
+                    value = field.open(raw, folder) if type(field) is Image else field.parse(raw)
+                    if len(raw) < 50 and len(known) < REMEMBERED and type(field) is not Image:
+                        known[raw] = value
+                values.append(value)
+                if type(field) is Vector and field.length is None and value:
+                    field = field.model_copy(update={"length": len(value)})
+        except Feat2VecError as error:
+            place = cells.place(len(column) + len(values))
+            raise error.at(f"{place}, column {show(name)}", name) from None
+        column.extend(values)
     if type(field) is Vector and field.length is None:
         raise BadInput(f"the column {show(name)} holds no vector yet: set its `length`", name)
-    return field, values
+    return field, column.finish()
 
 
-def _number_repeats(keys: list[str]) -> list[str]:
+def _number_repeats(keys: Column) -> Column:
     """Keeps the second click on the same item apart from the first."""
-    if len(set(keys)) == len(keys):
+    if not (earlier := repeats(keys.hashes)).any():
         return keys
-    seen: Counter[str] = Counter()
-    for position, key in enumerate(keys):
-        if repeats := seen[key]:
-            keys[position] = f"{key}{KEY_JOINT}#{repeats}"
-        seen[key] = repeats + 1
-    return keys
+    return Column.of(f"{key}{KEY_JOINT}#{n}" if n else key for key, n in zip(keys, earlier.data))

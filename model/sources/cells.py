@@ -1,29 +1,68 @@
 """Unparsed columns that remember where each row came from."""
 
+import marshal
 import time
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, pairwise, repeat
+from functools import cached_property
+from itertools import chain, pairwise
 from typing import Any
 from unicodedata import normalize
 
+import numpy as np
+
+from feat2vec.model.columns import chunked
 from feat2vec.model.errors import BadInput, show
+from feat2vec.model.spool import AnyArray, Spool
 
 NumberedRow = tuple[int, Sequence[Any]]
 
 
+class RawColumn:
+    """Cells that wait on disk until the whole column has shown its spellings. They may hold what
+    JSON cannot, such as NaN, which is for the parser to refuse."""
+
+    def __init__(self) -> None:
+        self._spool, self._offsets = Spool(np.uint8), [0]
+
+    def extend(self, cells: tuple[Any, ...]) -> None:
+        self._spool.write(marshal.dumps(cells, 2))
+        self._offsets.append(len(self._spool))
+
+    @cached_property
+    def _data(self) -> AnyArray:
+        return self._spool.finish()
+
+    def chunks(self) -> Iterator[Sequence[Any]]:
+        return (marshal.loads(self._data[start:end].data) for start, end in pairwise(self._offsets))
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain.from_iterable(self.chunks())
+
+
+class Texts:
+    """Those among some columns' cells, less most repeats. They can be gone through again."""
+
+    def __init__(self, columns: Sequence[RawColumn]) -> None:
+        self._columns = columns
+
+    def __iter__(self) -> Iterator[str]:
+        chunks = (chunk for column in self._columns for chunk in column.chunks())
+        return chain.from_iterable({cell for cell in each if type(cell) is str} for each in chunks)
+
+
 class Cells:
     def __init__(self, wanted: list[str]) -> None:
-        self.columns: dict[str, list[Any]] = {name: [] for name in wanted}
+        self.columns = {name: RawColumn() for name in wanted}
         self.separator: str | None = None
         self.exported = time.time()
         """When the rows that are added next were written out."""
+        self._starts: list[int] = []
         self.export_times: list[float] = []
         self.keys_seen: dict[str, str] = {}
         """Of all JSON objects: a key may be absent from many of them, or from a whole file."""
         self._numbers = array("q")
-        self._starts: list[int] = []
         self._origins: list[str] = []
 
     def add(self, origin: str, rows: Iterable[NumberedRow]) -> None:
@@ -31,18 +70,14 @@ class Cells:
         self._starts.append(len(self._numbers))
         self._origins.append(origin)
         self.export_times.append(self.exported)
-        remaining = iter(rows)
-        while chunk := list(islice(remaining, 512)):
+        for chunk in chunked(rows, 512):
             numbers, values = zip(*chunk)
             self._numbers.extend(numbers)
             for column, part in zip(self.columns.values(), zip(*values)):
                 column.extend(part)
 
-    def export_time_of_each_row(self) -> Iterator[float]:
-        for moment, (start, end) in zip(
-            self.export_times, pairwise([*self._starts, len(self._numbers)])
-        ):
-            yield from repeat(moment, end - start)
+    def export_time_of_each_row(self) -> AnyArray:
+        return np.repeat(self.export_times, np.diff([*self._starts, len(self._numbers)]))
 
     def check_keys(self, origin: str) -> None:
         if self.keys_seen:

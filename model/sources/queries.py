@@ -6,21 +6,24 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import date
 from decimal import Decimal
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
+from feat2vec.model.columns import CHUNK
 from feat2vec.model.errors import BadInput
 from feat2vec.model.sources.cells import Cells, find_columns
 from feat2vec.model.sources.documents import add_objects
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+    from duckdb import DuckDBPyConnection
 
 
 def read_parquet(path: Path, cells: Cells) -> None:
     with duck(str(path)) as connection:
-        _add_relation(connection.read_parquet(glob.escape(str(path))), str(path), cells)
+        connection.read_parquet(glob.escape(str(path))).create_view("source")
+        _add_source(connection, str(path), cells)
 
 
 def parquet_columns(path: Path) -> list[str]:
@@ -36,7 +39,7 @@ def read_frame(name: str, frame: Any, wanted: list[str]) -> Cells:
         cells.check_keys(origin)
     else:
         with duck(origin) as connection:
-            _add_relation(connection.register("frame", frame).table("frame"), origin, cells)
+            _add_source(connection.register("source", frame), origin, cells)
     return cells
 
 
@@ -79,14 +82,21 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(element) for element in value]
     if isinstance(value, dict):
-        return {key: plain(element) for key, element in value.items()}
+        return {plain(key): plain(element) for key, element in value.items()}
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value == int(value) else float(value)
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, UUID):
         return str(value)
-    return plain(value.tolist()) if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, Enum):
+        return plain(value.value)
+    for kind in (str, int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    return {type(value).__name__: str(value)}  # which every field refuses by name
 
 
 @contextmanager
@@ -101,24 +111,21 @@ def duck(origin: str) -> Iterator["DuckDBPyConnection"]:
         raise BadInput(f"{origin}: {str(error).splitlines()[0]}") from error
 
 
-def relation_rows(relation: "DuckDBPyRelation", positions: Iterable[int]) -> list[Any]:
-    # As plain timestamps in UTC: DuckDB needs one more package to hand over time zones.
-    picked = (
-        f"#{at + 1}" + "::TIMESTAMP" * ("TIME ZONE" in str(relation.types[at])) for at in positions
-    )
-    return relation.project(", ".join(picked)).fetchall()
-
-
-def relation_records(relation: "DuckDBPyRelation") -> list[dict[str, Any]]:
-    rows = relation_rows(relation, range(len(relation.columns)))
-    return [dict(zip(relation.columns, plain(row))) for row in rows]
-
-
 def frame_records(frame: Any) -> list[dict[str, Any]]:
     with duck("the records") as connection:
-        return relation_records(connection.register("frame", frame).table("frame"))
+        names = connection.register("source", frame).table("source").columns
+        return [dict(zip(names, row)) for row in _source_rows(connection, range(len(names)))]
 
 
-def _add_relation(relation: "DuckDBPyRelation", origin: str, cells: Cells) -> None:
-    rows = relation_rows(relation, find_columns(cells.columns, relation.columns, origin))
-    cells.add(f"{origin}, row", enumerate(map(plain, rows), 1))
+def _add_source(connection: "DuckDBPyConnection", origin: str, cells: Cells) -> None:
+    positions = find_columns(cells.columns, connection.table("source").columns, origin)
+    cells.add(f"{origin}, row", enumerate(_source_rows(connection, positions), 1))
+
+
+def _source_rows(connection: "DuckDBPyConnection", positions: Iterable[int]) -> Iterator[Any]:
+    # As plain timestamps in UTC: DuckDB needs one more package to hand over time zones.
+    types = connection.table("source").types
+    picked = (f"#{at + 1}" + "::TIMESTAMP" * ("TIME ZONE" in str(types[at])) for at in positions)
+    result = connection.execute(f"SELECT {', '.join(picked)} FROM source")
+    while rows := result.fetchmany(CHUNK):
+        yield from map(plain, rows)

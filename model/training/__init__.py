@@ -1,1 +1,1 @@
-"""From a dataset to a model. `run.train` is the way in."""
+"""From a dataset to a model. `job.Job` is the way in."""

@@ -1,21 +1,21 @@
 """A dataset in the form that objectives read: bags for fields, row numbers for refs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from feat2vec.model.backbones import Backbone
-from feat2vec.model.bags import Bags, Floats, Ints
-from feat2vec.model.records import Rows
-from feat2vec.model.schema import Schema, Table
+from feat2vec.model.bags import Bags, Floats, Ints, Mask
+from feat2vec.model.records import Dataset, Rows
+from feat2vec.model.schema import Table
 from feat2vec.model.table_model import Encoding
 
-Dataset = Mapping[str, Rows]
-Backbones = Mapping[str, dict[str, Backbone]]
+Masks = Mapping[str, Mask]
+"""Some rows of each table."""
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,12 @@ class Encoded:
         """Whether any interaction names one of these records."""
         return self.table.id in self.bags and len(self.bags[str(self.table.id)].rows) > 0
 
-    @property
+    @cached_property
     def weights(self) -> Floats:
         if self.table.weight is None:
             return np.ones(len(self), np.float32)
-        return np.nan_to_num(np.array(self.rows.columns[self.table.weight], np.float32), nan=1)
+        column = self.rows.columns[self.table.weight]
+        return np.fromiter((1 if weight is None else weight for weight in column), np.float32)
 
     @property
     def resolved(self) -> Ints:
@@ -51,58 +52,39 @@ class Encoded:
             is_known &= rows >= 0
         return np.flatnonzero(is_known)
 
+    @property
+    def telling(self) -> Ints:
+        """Those of them that have any weight."""
+        return (rows := self.resolved)[self.weights[rows] > 0]
+
     def choices(self, actors: int, items: int) -> Bags:
         """For each actor, the items that it chose. Weights are relative to the typical one and
         grow slowly, so that neither their unit nor one obsessive user matters."""
-        rows = self.resolved[self.weights[self.resolved] > 0]
+        rows = self.telling
         who, what = (self.refs[ref][rows] for ref in self.table.roles)
         summed = sparse.csr_array((self.weights[rows], (who, what)), (actors, items))
         weights = np.log2(1 + summed.data / np.median(summed.data)) if len(rows) else summed.data
         return Bags(summed.indices.astype(np.int32), weights, summed.indptr.astype(np.int64))
 
 
-def row_numbers(keys: list[str], named: list[Any]) -> Ints:
-    rows = dict(zip(keys, range(len(keys))))
+def row_numbers(keys: Iterable[str], named: Sequence[Any]) -> Ints:
+    rows = {key: row for row, key in enumerate(keys)}
     return np.fromiter(map(rows.get, named, repeat(-1)), np.int64, len(named))
 
 
-def fit_encodings(schema: Schema, dataset: Dataset, backbones: Backbones) -> dict[str, Encoding]:
-    warm: dict[str, set[str]] = {name: set() for name in schema.linked}
-    for name, table in schema.tables.items():
-        rows = dataset[name]
-        usable = Encoded(table, rows, {}, _refs(table, rows, dataset))
-        taught = usable.resolved[usable.weights[usable.resolved] > 0]
-        for ref, target in table.refs.items():
-            keys = dataset[target].keys
-            warm[target].update(keys[row] for row in np.unique(usable.refs[ref][taught]).tolist())
-    encodings = {}
-    for name, table in schema.tables.items():
-        states = {}
-        for key, field in table.embedded.items():
-            values = [value for value in dataset[name].columns[key] if value is not None]
-            backbone = backbones[name].get(key)
-            states[key] = field.fit(backbone.features(values, True) if backbone else values)
-        if name in warm:
-            states[str(table.id)] = {"tokens": sorted(warm[name])}
-        encodings[name] = Encoding(table, states, backbones[name])
-    return encodings
+def refs_of(table: Table, rows: Rows, keys: Mapping[str, Iterable[str]]) -> dict[str, Ints]:
+    return {ref: row_numbers(keys[target], rows.columns[ref]) for ref, target in table.refs.items()}
 
 
-def encode(encodings: Mapping[str, Encoding], dataset: Dataset) -> dict[str, Encoded]:
-    return {name: encode_table(encodings[name], rows, dataset) for name, rows in dataset.items()}
+def keys_in(dataset: Dataset) -> dict[str, Iterable[str]]:
+    return {name: rows.keys for name, rows in dataset.items()}
 
 
-def encode_table(encoding: Encoding, rows: Rows, referenced: Dataset) -> Encoded:
+def encode_table(encoding: Encoding, rows: Rows, keys: Mapping[str, Iterable[str]]) -> Encoded:
+    """`keys` are those of the tables that it refers to."""
     table = encoding.table
     bags = {
         name: encoding.bags(name, rows.keys if name == table.id else rows.columns[name])
         for name in encoding.fields
     }
-    return Encoded(table, rows, bags, _refs(table, rows, referenced))
-
-
-def _refs(table: Table, rows: Rows, dataset: Dataset) -> dict[str, Ints]:
-    return {
-        ref: row_numbers(dataset[target].keys, rows.columns[ref])
-        for ref, target in table.refs.items()
-    }
+    return Encoded(table, rows, bags, refs_of(table, rows, keys))

@@ -1,18 +1,23 @@
 """The one fit loop."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from feat2vec.model.bags import Ints
 from feat2vec.model.errors import BadInput
+from feat2vec.model.folders import under
+from feat2vec.model.progress import Progress, silently
+from feat2vec.model.training.bundle import Bundle
 from feat2vec.model.training.memory import release_memory
-from feat2vec.model.training.network import Network
 from feat2vec.model.training.objectives import Objective
-from feat2vec.model.training.optimiser import Damping, Optimiser
+from feat2vec.model.training.optimiser import Optimiser
+from feat2vec.model.training.plan import Plan, Space
+from feat2vec.model.training.team import Step, Team
 
 MOST_EPOCHS = 40
 PATIENCE = 2
@@ -20,8 +25,7 @@ MINOR_WEIGHT = 0.003
 WORTHWHILE = 0.005
 """A relative gain on held-out data that is worth more epochs."""
 
-Progress = Callable[[str, int, int], None]
-"""Told what is being done, and how many of how many steps are."""
+Judge = Callable[[], float | None]
 
 
 class Epoch(NamedTuple):
@@ -40,56 +44,99 @@ def _quick_products() -> Iterator[None]:
         torch.set_float32_matmul_precision(precision)
 
 
-@_quick_products()
-def fit(
-    network: Network,
-    objectives: Sequence[Objective],
-    damping: Damping,
-    epochs: int | None,
-    judge: Callable[[], float | None] | None,
-    progress: Progress,
-) -> list[Epoch]:
-    """Runs so many epochs or, given none, until the judge's score stops rising."""
-    optimiser = Optimiser(network.parameters(), damping)
-    random = np.random.default_rng(network.schema.model.seed)
-    curve: list[Epoch] = []
-    while len(curve) < (epochs or max(MOST_EPOCHS, least_epochs(objectives))):
-        steps = [(one, batch) for one in objectives for batch in one.batches(random)]
-        title = f"epoch {len(curve) + 1}" + (f" of {epochs}" if epochs else "")
-        network.train()
-        loss = 0.0
-        for done, position in enumerate(random.permutation(len(steps)), 1):
-            objective, batch = steps[position]
-            batch_loss = objective.loss(batch, random) * (MINOR_WEIGHT if objective.is_minor else 1)
-            optimiser.step(batch_loss, objective.rate, objective.dense_rate)
-            loss += batch_loss.item()
-            progress(title, done, len(steps))
-        if not math.isfinite(loss):
-            raise BadInput("training diverged: look for extreme values in numbers and weights")
-        network.eval()
-        curve.append(Epoch(loss / sum(len(batch) for _, batch in steps), judge and judge()))
-        release_memory()
-        if not epochs and len(curve) >= best_epochs(curve, objectives) + _patience(curve):
-            break
-    for objective in objectives:
-        objective.finish(damping)
-    return curve
+class Fit:
+    """Of one space. Every step has a seed of its own, so any process can take any of them."""
 
+    def __init__(self, plan: Plan, space: Space, team: Team) -> None:
+        self.objectives, self.curve = plan.objectives(space), list[Epoch]()
+        self.epochs: int | None = None
+        """Without a number, it goes on until the judge's score stops rising."""
+        self._plan, self._space, self._team = plan, space, team
+        self._optimiser = Optimiser(plan.network.to(team.device), plan.damping)
+        self._done, self._loss = 0, 0.0
 
-def least_epochs(objectives: Sequence[Objective]) -> int:
-    """Few held-out records make a noisy judge, who is not heard before this."""
-    main = [one for one in objectives if not one.is_minor]
-    return max(math.ceil(one.least_steps / one.steps) for one in main or objectives)
+    @_quick_products()
+    def run(self, judge: Judge = lambda: None, after_step: Progress = silently) -> None:
+        network, team = self._plan.network, self._team
+        while not self._is_over():
+            steps = self._steps()
+            title = f"epoch {len(self.curve) + 1}" + (f" of {self.epochs}" if self.epochs else "")
+            network.train()
+            while together := steps[self._done : self._done + team.size]:
+                own = self._step(*together[team.rank]) if team.rank < len(together) else (0.0, {})
+                taken = team.exchange(own, self._optimiser.parameters)
+                for (objective, _), (loss, gradients) in zip(together, taken):
+                    if not math.isfinite(loss):
+                        raise BadInput("training diverged: look for extreme numbers and weights")
+                    self._optimiser.step(gradients, objective.rate, objective.dense_rate)
+                    self._loss += loss
+                self._done += len(together)
+                after_step(title, self._done, len(steps))
+            network.eval()
+            examples = sum(len(batch) for _, batch in steps)
+            self.curve.append(Epoch(self._loss / examples, team.share(judge())))
+            self._done, self._loss = 0, 0.0
+            release_memory()
 
+    def finish(self) -> None:
+        self._plan.network.cpu()
+        for objective in self.objectives:
+            objective.finish(self._plan.damping)
 
-def best_epochs(curve: Sequence[Epoch], objectives: Sequence[Objective]) -> int:
-    best = least_epochs(objectives)
-    for count, epoch in enumerate(curve[best:], best + 1):
-        record = curve[best - 1].score
-        if epoch.score is not None and record is not None:
-            best = count if epoch.score > record + WORTHWHILE * abs(record) else best
-    return best
+    @property
+    def least_epochs(self) -> int:
+        """Few held-out records make a noisy judge, who is not heard before this."""
+        main = [one for one in self.objectives if not one.is_minor]
+        return max(math.ceil(one.least_steps / one.steps) for one in main or self.objectives)
 
+    @property
+    def best_epochs(self) -> int:
+        best = self.least_epochs
+        for count, epoch in enumerate(self.curve[best:], best + 1):
+            record = self.curve[best - 1].score
+            if epoch.score is not None and record is not None:
+                best = count if epoch.score > record + WORTHWHILE * abs(record) else best
+        return self.epochs or best
 
-def _patience(curve: Sequence[Epoch]) -> int:
-    return 0 if curve[-1].score is None else PATIENCE
+    def _is_over(self) -> bool:
+        if self.epochs or not self.curve:
+            return len(self.curve) >= (self.epochs or 1)
+        patience = 0 if self.curve[-1].score is None else PATIENCE
+        most = max(MOST_EPOCHS, self.least_epochs)
+        return len(self.curve) >= min(self.best_epochs + patience, most)
+
+    def _steps(self) -> list[tuple[Objective, Ints]]:
+        random = np.random.default_rng([self._plan.schema.model.seed, len(self.curve)])
+        steps = [(one, batch) for one in self.objectives for batch in one.batches(random)]
+        return [steps[position] for position in random.permutation(len(steps))]
+
+    def _step(self, objective: Objective, batch: Ints) -> Step:
+        position = self._done + self._team.rank + 1
+        random = np.random.default_rng([self._plan.schema.model.seed, len(self.curve), position])
+        torch.default_generator.manual_seed(seed := int(random.integers(1 << 62)))
+        if self._team.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        loss = objective.loss(batch, random) * (MINOR_WEIGHT if objective.is_minor else 1)
+        return loss.item(), self._optimiser.gradients(loss)
+
+    def bundle(self) -> Bundle:
+        """With the data, all that it takes to go on from here."""
+        tensors = {f"weights/{key}": t for key, t in self._plan.network.state_dict().items()}
+        tensors |= {f"optimiser/{key}": t for key, t in self._optimiser.state.items()}
+        facts = {
+            "space": sorted(self._space),
+            "epochs": self.epochs,
+            "curve": list(map(tuple, self.curve)),
+            "done": self._done,
+            "loss": self._loss,
+        }
+        arrays = {key: tensor.cpu().numpy() for key, tensor in tensors.items()}
+        return Bundle(self._plan.facts() | facts, arrays)
+
+    def restore(self, bundle: Bundle) -> None:
+        weights, state = (under(prefix, bundle.arrays) for prefix in ("weights/", "optimiser/"))
+        self._plan.network.load_state_dict({key: torch.from_numpy(a) for key, a in weights.items()})
+        device, facts = self._team.device, bundle.facts
+        self._optimiser.state = {key: torch.tensor(a, device=device) for key, a in state.items()}
+        self.curve = list(map(Epoch._make, facts["curve"]))
+        self.epochs, self._done, self._loss = facts["epochs"], facts["done"], facts["loss"]

@@ -11,6 +11,7 @@ from torch import nn
 from feat2vec.model import extractors
 from feat2vec.model.bags import Bags, Floats, Ints
 from feat2vec.model.extractors import Extractor
+from feat2vec.model.extractors.cnn import Cnn
 from feat2vec.model.extractors.sums import Linear, RowSum
 from feat2vec.model.fields.base import WEIGHTED_SUMS
 from feat2vec.model.fields.encoders import Bins
@@ -28,7 +29,7 @@ class Tower(nn.Module):
         super().__init__()
         self.encoding, self.dim, self.label = encoding, dim, label
         self.extractors: dict[str, Extractor] = {
-            name: extractors.build(field.extractor, encoding.encoders[name].size, dim)
+            name: extractors.build(field.extractor, encoding.encoders[name], dim)
             for name, field in encoding.fields.items()
         }
         self._registered = nn.ModuleList(self.extractors.values())
@@ -39,10 +40,12 @@ class Tower(nn.Module):
         for name, encoder in encoding.encoders.items():
             if isinstance(encoder, Bins) and encoder.size:
                 _start_smooth(self.rows(name))
+            if getattr(encoding.fields[name], "freeze", False):
+                self.rows(name).requires_grad_(False)
 
     def rows(self, name: str) -> nn.Parameter:
         extractor = self.extractors[name]
-        assert isinstance(extractor, RowSum | Linear)
+        assert isinstance(extractor, RowSum | Linear | Cnn)
         return extractor.rows
 
     def fields(self, bags: Mapping[str, Bags]) -> dict[str, torch.Tensor]:

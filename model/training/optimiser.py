@@ -1,6 +1,6 @@
-"""Row-wise Adagrad for embedding tables, which costs only a batch's rows; Adam for the rest."""
+"""Adagrad for embedding tables, which visits only a batch's rows; Adam for the rest."""
 
-from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -8,39 +8,68 @@ from torch import nn
 Damping = dict[nn.Parameter, torch.Tensor]
 """For some tables, a factor on each row's steps."""
 
+MEAN_DECAY, SQUARE_DECAY = 0.9, 0.999
+
+
+class Gradient(NamedTuple):
+    rows: torch.Tensor | None
+    """Those of a table that a batch touched, or None for a dense parameter."""
+    values: torch.Tensor
+
+
+Gradients = dict[str, Gradient]
+
 
 class Optimiser:
-    def __init__(self, parameters: Iterable[nn.Parameter], damping: Damping) -> None:
-        self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self._damping = damping
-        self._squares: dict[nn.Parameter, torch.Tensor] = {}
-        self._adam: dict[nn.Parameter, torch.optim.Adam] = {}
+    def __init__(self, network: nn.Module, damping: Damping) -> None:
+        self.parameters = {n: p for n, p in network.named_parameters() if p.requires_grad}
+        self.state: dict[str, torch.Tensor] = {
+            f"damping/{name}": damping[parameter].to(parameter.device)
+            for name, parameter in self.parameters.items()
+            if parameter in damping
+        }
 
-    def step(self, loss: torch.Tensor, rate: float, dense_rate: float) -> None:
+    def gradients(self, loss: torch.Tensor) -> Gradients:
         if not loss.requires_grad:
-            return
-        gradients = torch.autograd.grad(loss, self._parameters, allow_unused=True)
-        with torch.no_grad():
-            for parameter, gradient in zip(self._parameters, gradients):
-                if gradient is not None and gradient.is_sparse:
-                    self._step_rows(parameter, gradient.coalesce(), rate)
-                elif gradient is not None:
-                    self._step_dense(parameter, gradient, dense_rate)
+            return {}
+        found = torch.autograd.grad(loss, list(self.parameters.values()), allow_unused=True)
+        return {
+            name: _split(each) for name, each in zip(self.parameters, found) if each is not None
+        }
 
-    def _step_rows(self, table: nn.Parameter, gradient: torch.Tensor, rate: float) -> None:
-        rows, values = gradient.indices()[0], gradient.values()
-        if table not in self._squares:
-            self._squares[table] = table.new_full((len(table),), 1e-12)
-        squares = self._squares[table]
+    @torch.no_grad()
+    def step(self, gradients: Gradients, rate: float, dense_rate: float) -> None:
+        for name, (rows, values) in gradients.items():
+            if rows is None:
+                self._step_dense(name, values, dense_rate)
+            else:
+                self._step_rows(name, rows, values, rate)
+
+    def _step_rows(self, name: str, rows: torch.Tensor, values: torch.Tensor, rate: float) -> None:
+        table = self.parameters[name]
+        squares = self._kept(f"squares/{name}", table[:, 0])
         squares.index_add_(0, rows, torch.linalg.vector_norm(values, dim=1) ** 2 / table.shape[1])
-        steps = -rate * squares[rows].rsqrt()
-        if table in self._damping:
-            steps *= self._damping[table][rows]
+        steps = -rate * (squares.index_select(0, rows) + 1e-12).rsqrt()
+        if (damping := self.state.get(f"damping/{name}")) is not None:
+            steps *= damping.index_select(0, rows)
         table.index_add_(0, rows, values.mul_(steps[:, None]))
 
-    def _step_dense(self, parameter: nn.Parameter, gradient: torch.Tensor, rate: float) -> None:
-        if parameter not in self._adam:  # made late, as torch.optim takes a second to load
-            self._adam[parameter] = torch.optim.Adam([parameter], rate, fused=True)
-        parameter.grad = gradient.contiguous()
-        self._adam[parameter].step()
-        parameter.grad = None
+    def _step_dense(self, name: str, values: torch.Tensor, rate: float) -> None:
+        """By hand, as torch.optim takes a second to import."""
+        steps = int(self._kept(f"steps/{name}", values.new_empty(())).add_(1))
+        mean = self._kept(f"mean/{name}", values).lerp_(values, 1 - MEAN_DECAY)
+        squares = self._kept(f"squares/{name}", values).lerp_(values.square(), 1 - SQUARE_DECAY)
+        spread = (squares / (1 - SQUARE_DECAY**steps)).sqrt_().add_(1e-8)
+        self.parameters[name].addcdiv_(mean, spread, value=-rate / (1 - MEAN_DECAY**steps))
+
+    def _kept(self, key: str, like: torch.Tensor) -> torch.Tensor:
+        if key not in self.state:
+            self.state[key] = like.new_zeros(like.shape)
+        return self.state[key]
+
+
+def _split(gradient: torch.Tensor) -> Gradient:
+    if not gradient.is_sparse:
+        return Gradient(None, gradient)
+    summed = gradient.coalesce()
+    return Gradient(summed.indices()[0], summed.values())

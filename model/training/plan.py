@@ -1,12 +1,17 @@
 """Which objectives train which tables, and from where their weights start."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
+from feat2vec.model.extractors.cnn import Cnn
 from feat2vec.model.extractors.sums import RowSum
 from feat2vec.model.schema import Schema
-from feat2vec.model.training.data import Backbones, Dataset, Encoded, encode, fit_encodings
+from feat2vec.model.table_model import Encoding
+from feat2vec.model.training.data import Encoded, Masks
 from feat2vec.model.training.field_weights import weigh_fields
+from feat2vec.model.training.material import Material, States
 from feat2vec.model.training.network import Network
 from feat2vec.model.training.objectives import Objective
 from feat2vec.model.training.objectives.hidden_field import HiddenField
@@ -18,29 +23,62 @@ from feat2vec.model.training.optimiser import Damping
 RARE, RARE_UNDER_LABEL = 5, 20
 """A token of n records takes n / (n + this) of a step. Else rare tokens memorise the records that
 have interactions, and new records get nothing from them."""
-QUIET_START = 0.2
-"""Under a label, what is left of the random start is noise in every prediction."""
+QUIET_UNDER_LABEL, QUIET_UNDER_NCE = 0.2, 0.1
+"""What is left of the random start is noise in every score."""
+CNN_STEPS = 4.0
+"""Under a label: its words' gradients have to pass through the filters."""
+CORPUS_STEPS = 0.2
+"""Without a label, steps are so long that they would undo vectors from a corpus."""
+
+Space = frozenset[str]
+Labels = dict[str, dict[str, Any]]
 
 
 class Plan:
-    def __init__(self, schema: Schema, dataset: Dataset, backbones: Backbones) -> None:
-        torch.manual_seed(schema.model.seed)
-        encodings = fit_encodings(schema, dataset, backbones)
-        labels = {
-            name: describe_label(name, table, dataset[name].columns[table.label.field])
-            for name, table in schema.tables.items()
-            if table.label
-        }
-        self.schema = schema
-        self.data: dict[str, Encoded] = encode(encodings, dataset)
+    def __init__(
+        self,
+        schema: Schema,
+        encodings: dict[str, Encoding],
+        labels: Labels,
+        data: dict[str, Encoded],
+    ) -> None:
+        torch.default_generator.manual_seed(schema.model.seed)
+        self.schema, self.data, self._labels = schema, data, labels
         self.network = Network(schema, encodings, labels)
         self.damping: Damping = {}
-        for name, table in schema.tables.items():
-            weigh_fields(self.network.towers[name], self.data[name])
-            if self.data[name].has_history or table.label:
-                self._hold_back_rare_tokens(name)
+        for name, tower in self.network.towers.items():
+            weigh_fields(tower, data[name])
+            for field in data[name].table.embedded:
+                self._temper(name, field)
 
-    def objectives(self, space: frozenset[str]) -> list[Objective]:
+    @classmethod
+    def of(
+        cls, material: Material, seen: Masks, states: States, labels: Labels | None = None
+    ) -> "Plan":
+        encodings = material.encodings(states)
+        data = material.encoded(encodings, seen)
+        labels = labels or {
+            name: describe_label(name, own.table, own.rows.columns[own.table.label.field])
+            for name, own in data.items()
+            if own.table.label
+        }
+        plan = cls(material.schema, encodings, labels, data)
+        for (name, field), vectors in material.word_vectors.items():
+            rows = plan.network.towers[name].rows(field)
+            vectors.write(encodings[name].encoders[field].entities, rows)
+            if name not in labels:
+                plan.damping[rows] = CORPUS_STEPS * plan.damping.get(rows, torch.ones(len(rows)))
+        return plan
+
+    def facts(self) -> dict[str, Any]:
+        states = {name: tower.encoding.states for name, tower in self.network.towers.items()}
+        return {
+            "schema": self.schema.model_dump(mode="json"),
+            "states": states,
+            "labels": self._labels,
+        }
+
+    def objectives(self, space: Space) -> list[Objective]:
         found: list[Objective] = []
         for name, table in self.schema.tables.items():
             if name not in space or not len(self.data[name]):
@@ -70,15 +108,18 @@ class Plan:
         return objective
 
     @torch.no_grad()
-    def _hold_back_rare_tokens(self, name: str) -> None:
-        tower, data = self.network.towers[name], self.data[name]
-        for field in data.table.embedded:
-            if isinstance(extractor := tower.extractors[field], RowSum):
-                counts = np.bincount(data.bags[field].rows, minlength=extractor.size)
-                factors = extractor.tensor(
-                    (counts / (counts + (RARE_UNDER_LABEL if data.table.label else RARE))).astype(
-                        np.float32
-                    )
-                )
-                self.damping[extractor.rows] = factors
-                extractor.rows.mul_(factors[:, None] * (QUIET_START if data.table.label else 1))
+    def _temper(self, name: str, field: str) -> None:
+        """Sets how large a table's rows start, and how long their steps are."""
+        extractor, data = self.network.towers[name].extractors[field], self.data[name]
+        if isinstance(extractor, Cnn) and data.table.label:
+            self.damping[extractor.rows] = torch.full([extractor.size], CNN_STEPS)
+            extractor.rows.mul_(QUIET_UNDER_LABEL)
+        if not isinstance(extractor, RowSum):
+            return
+        if data.table.label or data.has_history:
+            counts = torch.from_numpy(data.bags[field].counts(extractor.size))
+            factors = counts / (counts + (RARE_UNDER_LABEL if data.table.label else RARE))
+            self.damping[extractor.rows] = factors
+            extractor.rows.mul_(factors[:, None] * (QUIET_UNDER_LABEL if data.table.label else 1))
+        elif self.schema.model.objective == "nce":
+            extractor.rows.mul_(QUIET_UNDER_NCE)

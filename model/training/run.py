@@ -3,144 +3,157 @@ epochs, and then the fit on everything."""
 
 import math
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from feat2vec.model import evaluation
-from feat2vec.model.backbones import Backbone, FeatureCache
 from feat2vec.model.errors import BadInput
-from feat2vec.model.evaluation import neighbours
+from feat2vec.model.evaluation import contents, neighbours
 from feat2vec.model.evaluation.holdout import hold_out
 from feat2vec.model.model import Model
+from feat2vec.model.records import Dataset
 from feat2vec.model.schema import Schema
-from feat2vec.model.training.data import Backbones, Dataset
-from feat2vec.model.training.fit import Progress, best_epochs, fit, least_epochs
-from feat2vec.model.training.memory import release_memory
+from feat2vec.model.training.bundle import Bundle
+from feat2vec.model.training.data import Masks
+from feat2vec.model.training.fit import Fit, Judge
+from feat2vec.model.training.helping import dismiss, hand_out
+from feat2vec.model.training.material import Material
+from feat2vec.model.training.means import Means
+from feat2vec.model.training.memory import check_memory, release_memory
 from feat2vec.model.training.network import Network
-from feat2vec.model.training.plan import Plan
+from feat2vec.model.training.plan import Plan, Space
+from feat2vec.model.training.team import Team, assembled
 from feat2vec.model.training.warm_start import carry_over
 
-Space = frozenset[str]
+TRIAL, FINAL = "trial", "training"
 WARM_SHARE = 0.5
 """Of the epochs that a fresh start would need."""
 
 
-def train(
-    schema: Schema,
-    dataset: Dataset,
-    folder: Path,
-    progress: Progress = lambda *_: None,
-    cache: FeatureCache | None = None,
-    earlier: Model | None = None,
-) -> Model:
-    """`earlier` is a model to continue from. The trial never does: it has seen what is held out."""
+def train(schema: Schema, dataset: Dataset, folder: Path, means: Means) -> Model:
     started = time.perf_counter()
     for name, rows in dataset.items():
         if not len(rows) and schema.tables[name].stored and not schema.tables[name].refs:
             raise BadInput(f"the table {name} has no records")
-    backbones = _fetch_backbones(schema, folder, cache or FeatureCache())
-    with torch.random.fork_rng(devices=[]):  # the caller's random state stays as it was
-        before = Network.of(earlier) if earlier else None
-        report, epochs = _trial(schema, dataset, backbones, progress)
-        release_memory()
-        progress("encoding", 0, 1)
-        plan = Plan(schema, dataset, backbones)
-        report["tables"] = _describe_tables(plan)
-        if before:
-            carry_over(before, plan.network, plan.damping)
-        for space in dict.fromkeys(schema.spaces.values()):
-            if objectives := plan.objectives(space):
-                count = epochs.get(space) or least_epochs(objectives)
-                count = schema.model.epochs or math.ceil(count * (WARM_SHARE if before else 1))
-                fit(
-                    plan.network,
-                    objectives,
-                    plan.damping,
-                    count,
-                    None,
-                    _titled("training", progress),
-                )
-                report["epochs"] = max(report.get("epochs", 0), count)
-        report |= neighbours.describe(plan.network.eval(), plan.data, before)
-        model = plan.network.export()
-    del plan
+    # The caller's random state stays as it was.
+    with assembled(means.device, means.is_distributed) as team, torch.random.fork_rng(devices=[]):
+        model = _Run(schema, dataset, folder, means, team).train()
     release_memory()
-    model.report = report | {"seconds": round(time.perf_counter() - started, 1)}
+    model.report["seconds"] = round(time.perf_counter() - started, 1)
     model.check_finite()
     return model
 
 
-def _trial(
-    schema: Schema, dataset: Dataset, backbones: Backbones, progress: Progress
-) -> tuple[dict[str, Any], dict[Space, int]]:
-    seen, unseen = hold_out(schema, dataset)
-    report: dict[str, Any] = {"tasks": [], "scores": {}, "curves": []}
-    epochs: dict[Space, int] = {}
-    if not any(map(len, unseen.values())):
-        return report, epochs
-    progress("encoding", 0, 1)
-    plan = Plan(schema, seen, backbones)
-    for space in dict.fromkeys(schema.spaces.values()):
-        suites = evaluation.suites(plan.network, plan.data, unseen, space)
-        if suites and (objectives := plan.objectives(space)):
-            judge = partial(evaluation.overall_score, suites)
-            curve = fit(
-                plan.network,
-                objectives,
-                plan.damping,
-                schema.model.epochs,
-                judge,
-                _titled("trial", progress),
+class _Run:
+    def __init__(
+        self, schema: Schema, dataset: Dataset, folder: Path, means: Means, team: Team
+    ) -> None:
+        self._schema, self._means, self._team = schema, means, team
+        self._saved, self._saved_at = _checkpoint_to_resume(schema, means), time.monotonic()
+        self._report: dict[str, Any] = {"tasks": [], "curves": [], "epochs": 0, "fit_seconds": 0}
+        if self._saved:
+            self._report = self._saved.facts["report"]
+        means.progress("encoding", 0, 1)
+        self._material = Material(schema, dataset, folder, means.cache)
+
+    def train(self) -> Model:
+        states = self._material.states(self._material.everything)
+        check_memory(
+            self._material.encodings(states), self._material.dataset, self._schema.model.dim
+        )
+        if not self._saved or self._saved.facts["stage"] == TRIAL:
+            self._trial()
+            release_memory()
+        self._means.progress("encoding", 0, 1)
+        plan = self._plan(self._material.everything, states)
+        tables = contents.describe(plan.data)
+        before = Network.of(self._means.earlier) if self._means.earlier else None
+        if before:
+            carry_over(before, plan.network, plan.damping)
+        self._final(plan, WARM_SHARE if before else 1)
+        dismiss(self._team)
+        scores = {task["name"]: task["score"] for task in self._report["tasks"]}
+        report = self._report | {"scores": scores, "tables": tables, "ranks": self._team.size}
+        report["bytes_a_step"] = self._team.bytes_sent // max(self._team.steps, 1)
+        report |= neighbours.describe(plan.network.eval(), plan.data, before)
+        model = plan.network.export()
+        model.report = report
+        return model
+
+    def _trial(self) -> None:
+        dataset = self._material.dataset
+        seen, held = hold_out(self._schema, dataset)
+        if not any(mask.any() for mask in held.values()):
+            self._saved = None
+            return
+        plan = self._plan(seen, self._material.states(seen))
+        unseen = {name: rows.where(held[name]) for name, rows in dataset.items()}
+        for space, fit in self._fits(plan):
+            suites = evaluation.suites(plan.network, plan.data, unseen, space)
+            if suites and fit.objectives:
+                fit.epochs = self._schema.model.epochs
+                self._run(TRIAL, plan, fit, partial(evaluation.overall_score, suites))
+                losses, scores = zip(*fit.curve)
+                curve = {"tables": sorted(space), "loss": losses, "score": scores}
+                self._report["curves"].append(curve | {"chosen": fit.best_epochs})
+            self._means.progress("evaluating", 0, 1)
+            self._report["tasks"] += evaluation.report(suites)
+        self._saved = None
+
+    def _final(self, plan: Plan, share: float) -> None:
+        chosen = {frozenset(curve["tables"]): curve["chosen"] for curve in self._report["curves"]}
+        for space, fit in self._fits(plan):
+            if fit.objectives:
+                needed, started = chosen.get(space) or fit.least_epochs, time.perf_counter()
+                fit.epochs = self._schema.model.epochs or math.ceil(needed * share)
+                self._run(FINAL, plan, fit, lambda: None)
+                self._report["epochs"] = max(self._report["epochs"], fit.epochs)
+                self._report["fit_seconds"] += round(time.perf_counter() - started, 2)
+
+    def _plan(self, seen: Masks, states: Any) -> Plan:
+        """A checkpoint keeps its vocabularies, so that it still fits after records have changed."""
+        if self._saved:
+            return Plan.of(
+                self._material, seen, self._saved.facts["states"], self._saved.facts["labels"]
             )
-            epochs[space] = schema.model.epochs or best_epochs(curve, objectives)
-            losses, scores = zip(*curve)
-            report["curves"].append(
-                {"tables": sorted(space), "loss": losses, "score": scores, "chosen": epochs[space]}
-            )
-        progress("evaluating", 0, 1)
-        report["tasks"] += evaluation.report(suites)
-    report["scores"] = {task["name"]: task["score"] for task in report["tasks"]}
-    return report, epochs
+        return Plan.of(self._material, seen, states)
+
+    def _fits(self, plan: Plan) -> Iterator[tuple[Space, Fit]]:
+        """Of each space in turn, from the one that a checkpoint stopped in."""
+        for space in dict.fromkeys(self._schema.spaces.values()):
+            if not self._saved or self._saved.facts["space"] == sorted(space):
+                fit = Fit(plan, space, self._team)
+                if self._saved:
+                    fit.restore(self._saved)
+                    self._saved = None
+                yield space, fit
+
+    def _run(self, stage: str, plan: Plan, fit: Fit, judge: Judge) -> None:
+        means = self._means
+
+        def after_step(title: str, done: int, total: int) -> None:
+            means.progress(f"{stage}: {title}", done, total)
+            if means.checkpoint and time.monotonic() - self._saved_at >= means.checkpoint_seconds:
+                standing = Bundle({"stage": stage, "report": self._report}, {})
+                (fit.bundle() | standing).write(means.checkpoint)
+                self._saved_at = time.monotonic()
+
+        hand_out(self._team, fit, plan.data)
+        fit.run(judge, after_step)
+        fit.finish()
 
 
-def _describe_tables(plan: Plan) -> dict[str, Any]:
-    described = {}
-    for name, data in plan.data.items():
-        unknown = {}
-        for ref, rows in data.refs.items():
-            if len(missed := np.flatnonzero(rows < 0)):
-                unknown[ref] = {"count": len(missed), "example": data.rows.columns[ref][missed[0]]}
-        if len(data) and not len(data.resolved):
-            ref = max(unknown, key=lambda ref: unknown[ref]["count"])
-            raise BadInput(
-                f"no row of {name} names two known records: {data.table.refs[ref]} has no id "
-                f"{unknown[ref]['example']!r}",
-                ref,
-            )
-        if (
-            data.table.embedded
-            and not data.refs
-            and not any(len(bags.rows) for bags in data.bags.values())
-        ):
-            raise BadInput(f"every embedded field of {name} is empty")
-        described[name] = {"records": len(data), "unknown_ids": unknown}
-    return described
-
-
-def _fetch_backbones(schema: Schema, folder: Path, cache: FeatureCache) -> Backbones:
-    return {
-        name: {
-            key: Backbone.fetch(field, folder, cache)
-            for key, field in table.embedded.items()
-            if field.extractor == "pretrained"
-        }
-        for name, table in schema.tables.items()
-    }
-
-
-def _titled(stage: str, progress: Progress) -> Progress:
-    return lambda title, done, total: progress(f"{stage}: {title}", done, total)
+def _checkpoint_to_resume(schema: Schema, means: Means) -> Bundle | None:
+    if not (means.resume and means.checkpoint and means.checkpoint.exists()):
+        return None
+    saved = Bundle.read(means.checkpoint)
+    if saved.facts["schema"] != schema.model_dump(mode="json"):
+        raise BadInput("the config has changed since the checkpoint: train without --resume")
+    means.progress(
+        f"resuming the {saved.facts['stage']} in epoch {len(saved.facts['curve']) + 1}", 0, 1
+    )
+    return saved

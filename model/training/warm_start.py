@@ -53,7 +53,7 @@ def _carry_field(old: Tower, new: Tower, field: str, damping: Damping) -> None:
 def _matching_rows(old: Encoder, new: Encoder) -> Ints:
     """For each new row, the old one that means the same, or -1."""
     if isinstance(old, Vocabulary):
-        return row_numbers(list(old.entities), list(new.entities))
+        return row_numbers(old.entities, new.entities)
     if isinstance(old, Bins) and isinstance(new, Bins) and old.size:
         return np.asarray(np.abs(np.subtract.outer(new.knots, old.knots)).argmin(axis=1))
     return np.full(new.size, -1)

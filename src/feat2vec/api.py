@@ -14,17 +14,18 @@ from feat2vec.model.bags import Floats
 from feat2vec.model.errors import BadInput, first_problem
 from feat2vec.model.folders import new_folder
 from feat2vec.model.model import Model as Weights
-from feat2vec.model.records import Record, Rows, parse_records
-from feat2vec.model.schema import Config, read_config
-from feat2vec.model.sources import read_sources
+from feat2vec.model.records import Dataset, Record, parse_records
+from feat2vec.model.schema import Config
 from feat2vec.model.sources.queries import frame_records, plain
+from feat2vec.model.training.job import Job
+from feat2vec.model.training.means import Device, Means
 
 if TYPE_CHECKING:
     from feat2vec.service.snapshot import Snapshot
 
 
 class Model:
-    def __init__(self, weights: Weights, records: Mapping[str, Rows] | Path | None) -> None:
+    def __init__(self, weights: Weights, records: Dataset | Path | None) -> None:
         """`records` are what `similar` searches: rows, or a folder in which they are indexed."""
         self._weights, self._records = weights, records
 
@@ -100,15 +101,12 @@ class Model:
         return open_base(self._base, self._weights)
 
 
-def train(config: Config, tables: Mapping[str, Any] | None = None) -> Model:
+def train(config: Config, tables: Mapping[str, Any] | None = None, device: Device = "cpu") -> Model:
     """`config` is a path to a `feat2vec.toml`, or the same as a dict. `tables` gives data frames
     or lists of dicts in place of the sources that it names."""
-    from feat2vec.model.training import run
-
-    schema, folder = read_config(config, tables)
-    sources = read_sources(schema, folder)
-    dataset = sources.dataset()
-    return Model(run.train(sources.schema, dataset, folder), dataset)
+    job = Job(config, tables, Means(device=device))
+    dataset = job.sources.dataset()
+    return Model(job.train(dataset), dataset)
 
 
 def load(path: str | Path) -> Model:

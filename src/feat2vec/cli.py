@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -79,19 +80,27 @@ def train(
     warm_start: Annotated[
         bool, Option("--warm-start", help="Continue from the served model.")
     ] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on from the last checkpoint, if there is one.")
+    ] = False,
+    checkpoint_seconds: Annotated[float, Option(min=0, help="Between checkpoints.")] = 60,
+    device: Literal["auto", "cpu", "cuda"] = "cpu",
     home: HomeFlag = None,
     database_url: DatabaseFlag = None,
 ) -> None:
-    """Import the sources, train, evaluate, store and promote. Exits 3 if the model is worse."""
-    _train(
-        _home(home, database_url),
-        config,
-        promote,
-        force,
-        allow_shrink,
-        allow_schema_change,
-        warm_start,
-    )
+    """Import the sources, train, evaluate, store and promote. Exits 3 if the model is worse.
+
+    On several processes: torchrun --nproc-per-node 2 -m feat2vec train
+    """
+    flags = dict(locals())
+    is_distributed = "MASTER_ADDR" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    if is_distributed and int(os.environ["RANK"]):
+        from feat2vec.model.training.helping import help_the_lead
+
+        help_the_lead(device)
+    else:
+        opened = _home(flags.pop("home"), flags.pop("database_url"))
+        _train(opened, is_distributed=is_distributed, **flags)
 
 
 @app.command()
@@ -209,10 +218,12 @@ def prune(home: HomeFlag = None, database_url: DatabaseFlag = None) -> None:
     print("\n".join(f"deleted {version}" for version in pruned) or "nothing to delete")
 
 
-def _train(home: "Home", config: Path, *flags: bool) -> None:
+def _train(home: "Home", config: Path, **flags: Any) -> None:
     from feat2vec import display, workflows
 
-    options = workflows.Options(*flags)
+    options = workflows.Options(**flags)
+    # Data that does not fit in memory lies in temporary files, and /tmp may be memory itself.
+    tempfile.tempdir = os.environ.get("TMPDIR") or str(home.path)
     with display.progress_bar() as progress:
         model, changes, regressions = workflows.train(home, config, options, progress)
     display.print_report(model.report)

@@ -5,21 +5,20 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from feat2vec.model import storage
 from feat2vec.model.errors import BadInput, Conflict, Feat2VecError, Unavailable
 from feat2vec.model.model import Model
+from feat2vec.model.progress import Progress
 from feat2vec.model.report_page import report_page
-from feat2vec.model.schema import read_config
-from feat2vec.model.sources import read_sources, read_table
+from feat2vec.model.sources import read_table
+from feat2vec.model.training.job import Job
+from feat2vec.model.training.means import Device, Means
 from feat2vec.service import registry, shelf
 from feat2vec.service.home import Home, is_in_use, locked
 from feat2vec.service.imports import Import, plan_import
 from feat2vec.service.registry import Registry
-
-if TYPE_CHECKING:
-    from feat2vec.model.training.fit import Progress
 
 KEPT_BEFORE_SERVED = 2
 SWAP_SECONDS = 60
@@ -37,6 +36,10 @@ class Options(NamedTuple):
     allow_shrink: bool = False
     allow_schema_change: bool = False
     warm_start: bool = False
+    resume: bool = False
+    checkpoint_seconds: float = 60
+    device: Device = "cpu"
+    is_distributed: bool = False
 
 
 class Trained(NamedTuple):
@@ -47,25 +50,22 @@ class Trained(NamedTuple):
     """Why neither the import nor the promotion took place, if they did not."""
 
 
-def train(home: Home, config: Path, options: Options, progress: "Progress") -> Trained:
+def train(home: Home, config: Path, options: Options, progress: Progress) -> Trained:
     """Until its one transaction at the very end, nothing that a server reads is touched."""
-    schema, folder = read_config(config)
     with _only_trainer(home.migrate()):
-        progress("reading", 0, 1)
-        sources = read_sources(schema, folder)
-        plan = plan_import(
-            home.catalogue, sources, options.allow_shrink, options.allow_schema_change
-        )
         earlier = home.load(served_version(home)) if options.warm_start else None
-
-        from feat2vec.model.training import run  # after all that can fail without torch
-
-        model = run.train(plan.schema, plan.dataset, folder, progress, home.features, earlier)
+        how = options.device, options.is_distributed, home.checkpoint, options.checkpoint_seconds
+        job = Job(config, None, Means(progress, home.features, earlier, *how, options.resume))
+        plan = plan_import(
+            home.catalogue, job.sources, options.allow_shrink, options.allow_schema_change
+        )
+        model = job.train(plan.dataset)
         checks = options.promote and not options.force
         regressions = Registry(home.database).regressions(model.report["scores"]) if checks else []
         _store(home, model, None if regressions else plan, options.promote, progress)
+        home.checkpoint.unlink(missing_ok=True)
     changes = {
-        name: (len(table.upserts), len(table.deletes)) for name, table in plan.tables.items()
+        name: (len(table.upserts.keys), len(table.deletes)) for name, table in plan.tables.items()
     }
     if not regressions:
         _settle(home)
@@ -73,7 +73,7 @@ def train(home: Home, config: Path, options: Options, progress: "Progress") -> T
 
 
 def _store(
-    home: Home, model: Model, plan: Import | None, promote: bool, progress: "Progress"
+    home: Home, model: Model, plan: Import | None, promote: bool, progress: Progress
 ) -> None:
     marker = home.models / f".{model.version}.unregistered"
     marker.touch()

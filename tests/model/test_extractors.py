@@ -7,8 +7,10 @@ import torch
 
 import feat2vec
 from feat2vec.model import extractors
+from feat2vec.model.bags import Bags
 from feat2vec.model.batching import Batcher
 from feat2vec.model.errors import BadInput
+from feat2vec.model.extractors.cnn import Cnn
 from tests import data
 from tests.model.test_training import NEW, purity
 from tests.programs import eventually
@@ -75,3 +77,20 @@ def test_calls_that_wait_together_run_together():
         release.set()
     assert [call.result().tolist() for call in calls] == [[0], [2, 2], [4, 4], [6, 6], [8, 8]]
     assert batches == [1, 8]
+
+
+def test_the_cnn_equals_a_plain_convolution():
+    torch.manual_seed(0)
+    cnn, draw = Cnn(30, 4).eval(), np.random.default_rng(0)
+    texts = [draw.choice(30, length, replace=False) for length in draw.integers(1, 9, 40)]
+    found = cnn(Bags.of((text.tolist(), [1.0] * len(text)) for text in texts))
+    kernel = cnn.filters.weight.view(len(cnn.filters.weight), 3, -1).transpose(1, 2)
+    responses = (
+        torch.conv1d(cnn.rows[text].T, kernel, cnn.filters.bias, padding=1) for text in texts
+    )
+    direct = cnn.output(torch.stack([each.amax(1) for each in responses]))
+    torch.testing.assert_close(found, direct)
+    ours, theirs = (
+        torch.autograd.grad(v.square().sum(), [*cnn.parameters()]) for v in (found, direct)
+    )
+    torch.testing.assert_close([gradient.to_dense() for gradient in ours], list(theirs))

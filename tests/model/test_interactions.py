@@ -125,9 +125,10 @@ def test_unknown_ids_are_counted_and_a_wrong_column_is_refused():
 def test_the_latest_interactions_are_the_ones_held_out():
     likes = [like | {"at": 1_700_000_000 + n % 12} for n, like in enumerate(data.likes(count=150))]
     sources = read_sources(*read_config(config(likes, data.items(150), time="at")))
-    seen, unseen = hold_out(sources.schema, sources.dataset())
-    assert len(unseen["likes"]) == 2 * 120
-    assert max(seen["likes"].columns["at"]) < min(unseen["likes"].columns["at"])
+    masks = hold_out(sources.schema, sources.dataset())
+    seen, unseen = (sources.rows["likes"].where(each["likes"]).columns["at"] for each in masks)
+    assert len(unseen) == 2 * 120
+    assert max(seen) < min(unseen)
 
 
 def test_unlinked_tables_share_no_space():

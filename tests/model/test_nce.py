@@ -5,11 +5,8 @@ import pytest
 import torch
 
 import feat2vec
-from feat2vec.model.schema import read_config
-from feat2vec.model.sources import read_sources
-from feat2vec.model.training.plan import Plan
 from tests import data
-from tests.model.test_training import purity
+from tests.model.test_training import plan_of, purity
 
 FIELDS = {"a": "category", "b": "categories", "c": "category"}
 RECORDS = [
@@ -25,10 +22,7 @@ RECORDS = [
 
 @pytest.fixture
 def plan():
-    sources = read_sources(
-        *read_config(data.catalogue(RECORDS, FIELDS, objective="nce", alpha1=0.5, negatives=3))
-    )
-    return Plan(sources.schema, sources.dataset(), {"items": {}})
+    return plan_of(data.catalogue(RECORDS, FIELDS, objective="nce", alpha1=0.5, negatives=3))
 
 
 def test_fields_are_drawn_by_parameter_count_among_those_present(plan):

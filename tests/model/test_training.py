@@ -1,10 +1,12 @@
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import feat2vec
+from feat2vec.model.backbones import FeatureCache
 from feat2vec.model.bags import Bags
 from feat2vec.model.errors import BadInput
 from feat2vec.model.evaluation.holdout import hold_out
@@ -12,6 +14,7 @@ from feat2vec.model.evaluation.metrics import ranks, top_figures
 from feat2vec.model.extractors.sums import RowSum
 from feat2vec.model.schema import read_config
 from feat2vec.model.sources import read_sources
+from feat2vec.model.training.material import Material
 from feat2vec.model.training.network import Network
 from feat2vec.model.training.objectives.softmax import softmax_loss
 from feat2vec.model.training.plan import Plan
@@ -31,8 +34,14 @@ def purity(model, records=NEW, keys=data.FIELDS, k=5):
     )
 
 
-def sources_of(config):
-    return read_sources(*read_config(config))
+def material_of(config):
+    sources = read_sources(*read_config(config))
+    return Material(sources.schema, sources.dataset(), Path(), FeatureCache())
+
+
+def plan_of(config):
+    material = material_of(config)
+    return Plan.of(material, material.everything, material.states(material.everything))
 
 
 @pytest.mark.parametrize("field", ["title", "brand", "tags", "price", "added"])
@@ -113,12 +122,12 @@ def test_the_same_seed_gives_the_same_model(model):
 
 def test_held_out_records_teach_the_final_model_but_not_the_trial():
     records = [record | {"brand": f"only-{record['id']}"} for record in data.items()]
-    sources = sources_of(data.catalogue(records))
-    seen, unseen = hold_out(sources.schema, sources.dataset())
-    trial = Plan(sources.schema, seen, {"items": {}}).network.towers["items"].encoding
-    assert len(unseen["items"]) == 30
-    assert not set(unseen["items"].columns["brand"]) & set(trial.encoders["brand"].entities)
-    brands = [{"brand": brand} for brand in unseen["items"].columns["brand"]]
+    material = material_of(data.catalogue(records))
+    seen, held = hold_out(material.schema, material.dataset)
+    unseen = material.dataset["items"].where(held["items"]).columns["brand"]
+    assert len(unseen) == 30
+    assert not set(unseen) & set(material.states(seen)["items"]["brand"]["tokens"])
+    brands = [{"brand": brand} for brand in unseen]
     assert feat2vec.train(data.catalogue(records)).embed(brands).any(axis=1).all()
 
 
@@ -136,10 +145,9 @@ def test_the_report_scores_each_field_beside_baselines(model):
 
 
 def test_numpy_and_torch_give_the_same_vectors():
-    sources = sources_of(data.catalogue(data.items()))
-    plan = Plan(sources.schema, sources.dataset(), {"items": {}})
+    plan = plan_of(data.catalogue(data.items()))
     served = plan.network.export()
-    vectors = served.tables["items"].embed(list(sources.rows["items"].records()))
+    vectors = served.tables["items"].embed(list(plan.data["items"].rows.records()))
     for network in (plan.network, Network.of(served)):
         trained = network.towers["items"].all_records(plan.data["items"].bags, np.arange(300))
         np.testing.assert_allclose(vectors, trained.numpy(), atol=1e-6)

@@ -7,6 +7,7 @@ from feat2vec.model.bags import Bags, Ints
 from feat2vec.model.extractors.sums import Linear, weighted_sums
 from feat2vec.model.fields.encoders import Bins, Vocabulary
 from feat2vec.model.pooling import unit
+from feat2vec.model.spool import slices
 from feat2vec.model.training.data import Encoded
 from feat2vec.model.training.network import Tower, total
 from feat2vec.model.training.objectives import Objective, Random
@@ -111,15 +112,22 @@ class HiddenField(Objective):
         ]
         if len(specific) < 2 or not lists or self._data.has_history:
             return
-        vectors = {name: unit(each) for name, each in tower.fields(specific).items()}
-        everything = total(vectors.values())
-        for name in lists:
+        pulls = {name: torch.zeros_like(tower.rows(name)) for name in lists}
+        for part in slices(len(self._data), 16_384):
+            some = {
+                name: bags.take(np.arange(part.start, part.stop)) for name, bags in specific.items()
+            }
+            vectors = {name: unit(each) for name, each in tower.fields(some).items()}
+            everything = total(vectors.values())
+            for name, pull in pulls.items():
+                rows, holders = some[name].transposed
+                others = weighted_sums(unit(everything - vectors[name]), holders)
+                pull.index_add_(0, torch.from_numpy(rows), others)
+        for name, change in pulls.items():
             table, bags = tower.rows(name), specific[name]
-            _, holders = bags.transposed
             share = SMOOTHING * (1 - np.count_nonzero(bags.lengths) / len(bags.rows))
-            counts = tower.extractors[name].tensor(holders.lengths)[:, None]
+            counts = torch.from_numpy(bags.counts(len(table))).clamp_min(1)[:, None]
             lengths = table.norm(dim=1, keepdim=True)
-            change = weighted_sums(unit(everything - vectors[name]), holders)
             change.mul_(share * lengths.mean() / counts**0.5)
             change.addcmul_(table, lengths.mean() / lengths - 1)
             table.add_(change.mul_(damping[table][:, None]) if table in damping else change)

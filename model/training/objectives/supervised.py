@@ -1,6 +1,7 @@
 """Learning a table's label."""
 
-from collections.abc import Sequence
+from collections import Counter
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from feat2vec.model import head
-from feat2vec.model.bags import Bags, Ints
+from feat2vec.model.bags import Bags, Ints, offsets_of
+from feat2vec.model.columns import Column, chunked
 from feat2vec.model.errors import BadInput
 from feat2vec.model.fields.category import Category
-from feat2vec.model.fields.encoders import Vocabulary
 from feat2vec.model.schema import Table
 from feat2vec.model.training.data import Encoded
 from feat2vec.model.training.network import Network
@@ -20,40 +21,45 @@ from feat2vec.model.training.objectives.softmax import KeySampler
 
 BATCH = 256
 WORD_DROPOUT = 0.2
-RATE, DENSE_RATE = 0.15, 0.01
+RATE, DENSE_RATE = 0.15, 0.015
 """Each over the root of an epoch's steps: a label is soon learned by heart."""
 FULL_CLASSES_UP_TO = 1000
 HEADROOM = 0.02
 """A regression answers within its labels' range, widened by this share at each end."""
 
 
-def describe_label(name: str, table: Table, column: Sequence[Any]) -> dict[str, Any]:
+def describe_label(name: str, table: Table, column: Column) -> dict[str, Any]:
     """The head's state: its classes or range, and the logits that it starts from."""
     assert table.label
-    values = [value for value in column if value is not None]
-    if not values:
+    values = column.take(np.flatnonzero(column.present))
+    if not len(values):
         raise BadInput(
             f"no record of {name} has the label {table.label.field!r}", table.label.field
         )
     if table.label.task in ("regression", "binary"):
-        low, high = 0.0, 1.0
+        low, high, numbers = 0.0, 1.0, np.fromiter(values, np.float64)
         if table.label.task == "regression":
-            room = HEADROOM * (max(values) - min(values)) or 1e-6 * max(abs(values[0]), 1)
-            low, high = min(values) - room, max(values) + room
-        mean = (np.mean(values) - low) / (high - low)
+            room = HEADROOM * np.ptp(numbers) or 1e-6 * max(abs(numbers[0]), 1)
+            low, high = float(numbers.min() - room), float(numbers.max() + room)
+        mean = (numbers.mean() - low) / (high - low)
         return {"low": low, "high": high, "prior": _logits(np.array([mean]))}
-    counts = Vocabulary.count(map(Category().keys, values))
+    counts = Counter(chain.from_iterable(map(Category().keys, values)))
     shares = np.array([counts[name] for name in sorted(counts)]) / len(values)
     prior = np.log(shares).tolist() if table.label.task == "multiclass" else _logits(shares)
     return {"classes": sorted(counts), "prior": prior}
 
 
-def encode_labels(state: dict[str, Any], column: Sequence[Any]) -> Bags:
+def encode_labels(state: dict[str, Any], column: Column) -> Bags:
     """A bag of classes, or the one row 0 weighted by the label's place in its range."""
     if "classes" in state:
-        return Category().encoder({"tokens": state["classes"]}).bags(column)
+        return Bags.joined(
+            map(Category().encoder({"tokens": state["classes"]}).bags, chunked(column))
+        )
     low, span = state["low"], state["high"] - state["low"]
-    return Bags.of(((), ()) if v is None else ((0,), ((v - low) / span,)) for v in column)
+    shares = (np.fromiter(column.take(np.flatnonzero(column.present)), np.float64) - low) / span
+    return Bags(
+        np.zeros(len(shares), np.int32), shares.astype(np.float32), offsets_of(column.present)
+    )
 
 
 def label_factors(
@@ -86,7 +92,7 @@ class Supervised(Objective):
         column = self._own.rows.columns[self._own.table.label.field]
         self._labels = encode_labels(self._tower.label, column)
         rows = self._own.resolved
-        super().__init__(rows[np.array([column[row] is not None for row in rows], bool)], BATCH)
+        super().__init__(rows[column.present[rows]], BATCH)
         self.rate, self.dense_rate = RATE / self.steps**0.5, DENSE_RATE / self.steps**0.5
         counts = np.bincount(self._labels.rows)
         self._sampler = KeySampler(counts, self.steps) if len(counts) > FULL_CLASSES_UP_TO else None

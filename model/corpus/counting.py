@@ -1,0 +1,162 @@
+"""Counts which symbols stand near each other, a few million rows at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from feat2vec.model.bags import Bag, Bags, Floats, Ints, offsets_of, tally
+from feat2vec.model.cores import in_parallel
+from feat2vec.model.corpus.counts import CONTEXT, WORD, Counts, first_variables, is_addressable
+from feat2vec.model.corpus.streams import BREAK, Stream, Symbol
+from feat2vec.model.errors import BadInput, show
+from feat2vec.model.fields.encoders import EMPTY
+from feat2vec.model.schema import Corpus
+from feat2vec.model.spool import Spool, slices, spooled_zeros
+
+BLOCK_ROWS = 4_000_000
+MIN_COUNT, WORDS_FOR_EACH_COUNT = 5, 50_000
+"""Unless the config says: a small corpus keeps rarer words."""
+FREQUENT_SHARE, FREQUENT_COUNT = 1e-4, 1000
+"""A word past both is skipped at random, as in word2vec. Its neighbours then see each other."""
+
+Numbers = NDArray[np.int32]
+
+
+def count(stream: Stream, corpus: Corpus, seed: int) -> Counts:
+    random, is_window = np.random.default_rng(seed), corpus.context == "window"
+    occurrences = tally(stream.numbers, len(stream.symbols))
+    least = corpus.min_count or min(MIN_COUNT, 1 + len(stream.numbers) // WORDS_FOR_EACH_COUNT)
+    totals = _totals(stream, occurrences, [WORD, *corpus.attributes, *[CONTEXT] * (not is_window)])
+    vocabularies = {
+        field: sorted(name for name, n in names.items() if n >= least and is_addressable(name))
+        for field, names in totals.items()
+    }
+    for field, names in vocabularies.items():
+        if not names:
+            problem = f"occurs {least} times: lower `min_count`" if totals[field] else "is there"
+            raise BadInput(f"{corpus.source}: no {show(field)} {problem}", field)
+    groups = _groups(stream, vocabularies)
+
+    kept = (groups.lengths > 0).astype(np.float32)
+    if is_window and corpus.smoothing:
+        frequent = max(FREQUENT_SHARE * len(stream.numbers), FREQUENT_COUNT)
+        of_word = [totals[WORD][symbol[0]] or 1 for symbol in stream.symbols[1:]]
+        kept[1:] *= np.sqrt(frequent / np.array(of_word))
+    kept[BREAK] = 1
+    thinned = Spool(np.int32)
+    for part in map(stream.numbers.__getitem__, slices(len(stream.numbers))):
+        thinned.append(part[random.random(len(part), np.float32) < kept[part]])
+
+    is_word = np.array([bool(symbol and symbol[0]) for symbol in stream.symbols])
+    left, right, counts = Spool(np.int32), Spool(np.int32), Spool(np.float32)
+    sums = np.zeros(len(groups))
+    for block in _blocks(thinned.finish(), is_word, corpus.window, sums, random):
+        for spool, column in zip((left, right, counts), block):
+            spool.append(column)
+    if not len(counts):
+        raise BadInput(f"{corpus.source}: no sentence has two known words; put one on each line")
+    levels = np.log(np.maximum(sums, 1) / sums[is_word].sum() ** 0.5).astype(np.float32)
+    rows = left.finish(), right.finish(), counts.finish()
+    return Counts(vocabularies, groups, *rows, levels if corpus.smoothing else None)
+
+
+def _totals(stream: Stream, occurrences: Ints, fields: list[str]) -> dict[str, Counter[str]]:
+    totals: dict[str, Counter[str]] = {field: Counter() for field in fields}
+    for symbol, times in zip(stream.symbols, occurrences.tolist()):
+        for names, name in zip(totals.values(), symbol):
+            if name:
+                names[name] = names.get(name, 0) + times
+    return totals
+
+
+def _groups(stream: Stream, vocabularies: dict[str, list[str]]) -> Bags:
+    """Each symbol's variables: none if its word or context is too rare."""
+    numbers = [
+        {name: first + at for at, name in enumerate(names)}
+        for first, names in zip(first_variables(vocabularies).values(), vocabularies.values())
+    ]
+
+    def variables(symbol: Symbol) -> Bag:
+        is_context = len(symbol) == len(numbers) and CONTEXT in vocabularies
+        if not (is_context or (symbol and symbol[0] in numbers[0])):
+            return EMPTY
+        found = [known[name] for known, name in zip(numbers, symbol) if name in known]
+        return found, [1.0] * len(found)
+
+    return Bags.of(map(variables, stream.symbols))
+
+
+def _blocks(
+    numbers: Numbers,
+    is_word: NDArray[np.bool_],
+    window: int,
+    sums: NDArray[np.float64],
+    random: np.random.Generator,
+) -> Iterator[tuple[Numbers, Numbers, Floats]]:
+    """The rows of some random symbols at a time, shuffled. Fills in each symbol's `sums`."""
+    occurrences = tally(numbers, len(is_word))
+    starts, places = offsets_of(occurrences), spooled_zeros(len(numbers), np.int64)
+    _find_places(numbers, starts[:-1].copy(), places)
+    order = random.permutation(np.flatnonzero(occurrences[1:]) + 1)
+    most_rows = offsets_of(np.minimum(2 * window * occurrences[order], len(order)))
+    cuts = np.flatnonzero(np.diff(most_rows[:-1] // BLOCK_ROWS, prepend=-1))
+
+    def block(job: tuple[tuple[int, int], np.random.Generator]) -> tuple[Numbers, Numbers, Floats]:
+        (start, end), shuffler = job
+        room = most_rows[end] - most_rows[start]
+        left, right, counts = _count_near(
+            order[start:end], numbers, places, starts, is_word, window, room, sums
+        )
+        shuffled = shuffler.permutation(len(counts))
+        return left[shuffled], right[shuffled], counts[shuffled]
+
+    return in_parallel(block, zip(pairwise([*cuts, len(order)]), random.spawn(len(cuts))))
+
+
+@njit(nogil=True, cache=True)
+def _find_places(numbers: Numbers, next_free: Ints, places: Ints) -> None:
+    for place, symbol in enumerate(numbers):
+        places[next_free[symbol]] = place
+        next_free[symbol] += 1
+
+
+@njit(nogil=True, cache=True)
+def _count_near(
+    symbols: Ints,
+    numbers: Numbers,
+    places: Ints,
+    starts: Ints,
+    is_word: NDArray[np.bool_],
+    window: int,
+    room: int,
+    sums: NDArray[np.float64],
+) -> tuple[Numbers, Numbers, Floats]:
+    """Each neighbour counts for one over its distance."""
+    left, right = np.empty(room, np.int32), np.empty(room, np.int32)
+    counts, size = np.empty(room, np.float32), 0
+    near, met = np.zeros(len(is_word)), np.empty(len(is_word) + 1, np.int32)
+    shares = 1 / np.arange(1, window + 1)
+    for symbol in symbols:
+        distinct = 0
+        for place in places[starts[symbol] : starts[symbol + 1]]:
+            for direction in (-1, 1):
+                for step in range(window):
+                    other = numbers[place + direction * (step + 1)]
+                    if other == BREAK:
+                        break
+                    met[distinct] = other
+                    distinct += near[other] == 0
+                    near[other] += shares[step]
+        for other in met[:distinct]:
+            # Both of a pair find it. One keeps it, and either is as likely to be on the left.
+            is_keeper = (symbol <= other) == ((symbol + other) % 2 == 0)
+            if is_word[symbol] and (is_keeper or not is_word[other]):
+                left[size], right[size], counts[size] = symbol, other, near[other]
+                size += 1
+            sums[symbol] += near[other]
+            near[other] = 0
+    return left[:size], right[:size], counts[:size]

@@ -1,0 +1,115 @@
+"""A corpus as one long array of symbols, on disk. Only the distinct symbols stay in memory."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feat2vec.model.corpus.counts import CONTEXT, WORD, field_for
+from feat2vec.model.corpus.sentences import Sentence, lines_of
+from feat2vec.model.fields.text import words
+from feat2vec.model.spool import Spool
+
+BREAK = 0
+"""Stands before and after each sentence."""
+REMEMBERED_SPELLINGS = 1_000_000
+LONGEST_REMEMBERED = 40
+
+Symbol = tuple[str, ...]
+"""A word and its attributes; or empty texts in their place, and then a context."""
+
+
+class Stream(NamedTuple):
+    symbols: list[Symbol]
+    numbers: NDArray[np.int32]
+
+
+class _Spellings(dict[str, bytes]):
+    """From what stands between two spaces to its words' numbers. Looking that up is several times
+    quicker than finding the words of every line."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = defaultdict(count(1).__next__)
+
+    def __missing__(self, spelling: str) -> bytes:
+        found = array("i", map(self.numbers.__getitem__, words(spelling))).tobytes()
+        if len(self) < REMEMBERED_SPELLINGS and len(spelling) <= LONGEST_REMEMBERED:
+            self[spelling] = found
+        return found
+
+
+def plain_stream(paths: Sequence[Path]) -> Stream:
+    spellings, spool, end = _Spellings(), Spool(np.int32), array("i", [BREAK]).tobytes()
+    spool.write(end)
+    for line in lines_of(paths):
+        spool.write(b"".join(map(spellings.__getitem__, line.split())) + end)
+    return Stream([(), *zip(spellings.numbers)], spool.finish())
+
+
+def window_stream(sentences: Iterable[Sentence]) -> Stream:
+    return _numbered(map(_symbols, sentences))
+
+
+def dependency_stream(sentences: Iterable[Sentence]) -> Stream:
+    """Each word and context stand as a sentence of two, so that the same counting serves."""
+    return _numbered(pair for sentence in sentences for pair in _words_and_contexts(sentence))
+
+
+def _numbered(sentences: Iterable[Sequence[Symbol]]) -> Stream:
+    numbers: dict[Symbol, int] = defaultdict(count(1).__next__)
+    spool = Spool(np.int32)
+    spool.append([BREAK])
+    for sentence in sentences:
+        spool.write(array("i", [*map(numbers.__getitem__, sentence), BREAK]).tobytes())
+    return Stream([(), *numbers], spool.finish())
+
+
+@lru_cache(100_000)
+def _spelled(field: str, text: str) -> str:
+    return field_for(field).parse(text) or ""
+
+
+def _symbols(sentence: Sentence) -> list[Symbol]:
+    return [
+        (_spelled(WORD, word.form), *(_spelled(CONTEXT, value) for value in word.attributes))
+        for word in sentence
+    ]
+
+
+def _words_and_contexts(sentence: Sentence) -> Iterator[tuple[Symbol, Symbol]]:
+    symbols = _symbols(sentence)
+    for head, relation, dependent in _arcs(sentence, [symbol[0] for symbol in symbols]):
+        if symbols[head][0] and symbols[dependent][0]:
+            blanks = ("",) * len(symbols[head])
+            yield symbols[head], (*blanks, f"{relation}_{symbols[dependent][0]}")
+            yield symbols[dependent], (*blanks, f"{relation}I_{symbols[head][0]}")
+
+
+def _arcs(sentence: Sentence, forms: list[str]) -> Iterator[tuple[int, str, int]]:
+    """Head, relation and dependent, with each preposition collapsed into the relation. Universal
+    Dependencies hang a preposition below its noun; spaCy's English models hang it above."""
+    markers: dict[int, list[int]] = defaultdict(list)
+    heads = [word.head for word in sentence]
+    for at, word in enumerate(sentence):
+        if word.head < 0:
+            continue
+        if word.relation == "case" and word.upos in ("ADP", "_") and heads[word.head] >= 0:
+            markers[word.head].append(at)
+        elif word.relation == "pobj" and sentence[word.head].head >= 0:
+            markers[at].append(word.head)
+            heads[at] = sentence[word.head].head
+    collapsed = {marker for own in markers.values() for marker in own}
+    for at, word in enumerate(sentence):
+        if heads[at] >= 0 and at not in collapsed:
+            prepositions = [forms[marker] for marker in markers.get(at, ())]
+            yield (
+                heads[at],
+                "_".join(["prep", *prepositions]) if prepositions else word.relation,
+                at,
+            )

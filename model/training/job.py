@@ -1,0 +1,54 @@
+"""What a config asks for: its sources, and a model trained on them."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from feat2vec.model.errors import BadInput
+from feat2vec.model.model import Model
+from feat2vec.model.records import Dataset
+from feat2vec.model.schema import Config, read_config
+from feat2vec.model.sources import Sources, read_sources
+from feat2vec.model.training.means import Means
+
+if TYPE_CHECKING:
+    from feat2vec.model.corpus.counts import Counts
+
+
+class Job:
+    """Imports torch or Numba late: each takes a second, and no job needs both."""
+
+    def __init__(self, config: Config, tables: Mapping[str, Any] | None, means: Means) -> None:
+        (self._schema, self._folder), self._means = read_config(config, tables), means
+        if self._schema.corpus and (
+            means.is_distributed or means.earlier or means.device == "cuda"
+        ):
+            raise BadInput("a [corpus] trains from the start, in one process, on the CPU")
+
+    @cached_property
+    def sources(self) -> Sources:
+        self._means.progress("reading", 0, 1)
+        if self._schema.corpus is None:
+            return read_sources(self._schema, self._folder)
+        from feat2vec.model.corpus.words import words_source
+
+        return words_source(self._schema.model, self._counts.vocabularies)
+
+    def train(self, dataset: Dataset) -> Model:
+        """`dataset` is the sources, or their merge with what was written over HTTP."""
+        if corpus := self._schema.corpus:
+            from feat2vec.model.corpus.words import train_words
+
+            return train_words(
+                self._counts, self._schema.model, corpus.cutoff, self._means.progress
+            )
+        from feat2vec.model.training import run
+
+        return run.train(self.sources.schema, dataset, self._folder, self._means)
+
+    @cached_property
+    def _counts(self) -> "Counts":
+        from feat2vec.model.corpus import read_corpus
+
+        assert self._schema.corpus
+        return read_corpus(self._schema.corpus, self._folder, self._schema.model.seed)

@@ -1,0 +1,64 @@
+"""Starting a text field from the vectors of a model that was trained on a corpus."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from feat2vec.model import storage
+from feat2vec.model.errors import BadInput, Feat2VecError, listed, show
+from feat2vec.model.extractors.sums import SPREAD
+from feat2vec.model.fields.text import MOST_TOKENS, Text
+from feat2vec.model.pooling import unit
+from feat2vec.model.training.data import row_numbers
+
+TAG_SHARE = 0.5
+"""A tag's length beside its word's."""
+
+
+class WordVectors:
+    """With tags, a word fills the left half of a row and a tag the right: their sum joins them."""
+
+    def __init__(self, field: Text, folder: Path, dim: int) -> None:
+        try:
+            table = storage.load(folder / str(field.init)).tables.get("words")
+        except Feat2VecError as error:
+            raise error.at("init") from None
+        known = table.encoding.encoders if table else {}
+        if table is None or "word" not in known:
+            raise BadInput(f"init: {folder / str(field.init)} was not trained on a [corpus]")
+        if field.tags is not None and field.tags not in known:
+            raise BadInput(f"tags: the model has no {show(field.tags)}; it has: {listed(known)}")
+        self._tokens, vectors = list(known["word"].entities), unit(table.rows_of("word"))
+        if field.tags is not None:
+            self._tokens += [f"/{tag}" for tag in known[field.tags].entities]
+            tags = TAG_SHARE * unit(table.rows_of(field.tags))
+            vectors = np.block([[vectors, 0 * vectors], [0 * tags, tags]])
+        if field.extractor == "bag" and vectors.shape[1] > dim:
+            vectors = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, -dim:]
+        self._field, self._vectors = field, vectors * SPREAD * vectors.shape[1] ** 0.5
+
+    def extended(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Knows the corpus's words too, unless they are very many. Frozen, it knows no others."""
+        weights = dict(zip(state["tokens"], state.get("weights", ())))
+        tokens = set(state["tokens"])
+        if self._field.freeze:
+            tokens.intersection_update(self._tokens)
+        if len(self._tokens) <= MOST_TOKENS:
+            tokens.update(self._tokens)
+        tags = {token for token in tokens if token.startswith("/")} if self._field.tags else set()
+        ordered = [*sorted(tags), *sorted(tokens - tags)]
+        if self._field.extractor == "cnn":
+            options = {"word_dim": self._vectors.shape[1], "tag_rows": len(tags)}
+            return {"tokens": ordered, "options": options}
+        rarest = max(weights.values(), default=1.0)
+        return {"tokens": ordered, "weights": [weights.get(token, rarest) for token in ordered]}
+
+    @torch.no_grad()
+    def write(self, tokens: Sequence[str], rows: torch.Tensor) -> None:
+        sources = row_numbers(self._tokens, tokens)
+        known, spare = np.flatnonzero(sources >= 0), rows.shape[1] - self._vectors.shape[1]
+        padded = np.pad(self._vectors[sources[known]], [(0, 0), (0, spare)])
+        rows[known] = torch.from_numpy(padded.astype(np.float32))
