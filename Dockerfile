@@ -10,7 +10,7 @@ COPY . .
 RUN /opt/feat2vec/bin/pip install --no-cache-dir -c constraints.txt ".[$EXTRAS]"
 
 FROM python:3.11-slim
-RUN useradd --create-home --uid 10001 feat2vec && install -d -o feat2vec /state /secrets
+RUN useradd --create-home --uid 10001 feat2vec && install -d -o feat2vec /state /secrets /bucket
 COPY --from=build /opt/feat2vec /opt/feat2vec
 ENV PATH=/opt/feat2vec/bin:$PATH FEAT2VEC_HOME=/state FEAT2VEC_HOST=0.0.0.0 FEAT2VEC_PORT=8000
 USER feat2vec

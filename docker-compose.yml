@@ -9,9 +9,15 @@ x-feat2vec: &feat2vec
       EXTRAS: ${EXTRAS:-demo}
   init: true
 
-x-database: &database
+x-storage: &storage
   FEAT2VEC_DATABASE_URL: postgresql://feat2vec@postgres/feat2vec
   PGPASSFILE: /secrets/pgpass
+  # A volume stands in for the bucket until you name one, with EXTRAS=s3.
+  FEAT2VEC_BUCKET_URL: ${FEAT2VEC_BUCKET_URL:-file:///bucket}
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_DEFAULT_REGION:
+  AWS_ENDPOINT_URL:
 
 services:
   # Makes a random database password and write key on the first start.
@@ -46,9 +52,9 @@ services:
   trainer:
     <<: *feat2vec
     environment:
-      <<: *database
+      <<: *storage
       CONFIG: ${CONFIG:-}
-    volumes: [state:/state, "secrets:/secrets:ro", "${DATA:-demo}:/data:ro"]
+    volumes: [state:/state, bucket:/bucket, "secrets:/secrets:ro", "${DATA:-demo}:/data:ro"]
     command:
       - sh
       - -ec
@@ -58,16 +64,16 @@ services:
     depends_on:
       postgres: { condition: service_healthy }
 
-  service:
+  service: &service
     <<: *feat2vec
     restart: unless-stopped
     stop_grace_period: 25s
     environment:
-      <<: *database
+      <<: *storage
       FEAT2VEC_WORKERS: ${FEAT2VEC_WORKERS:-1}
       FEAT2VEC_READ_KEYS: ${FEAT2VEC_READ_KEYS:-}
       FEAT2VEC_WRITE_KEYS: ${FEAT2VEC_WRITE_KEYS:-}
-    volumes: [state:/state, "secrets:/secrets:ro"]
+    volumes: [state:/state, "bucket:/bucket:ro", "secrets:/secrets:ro"]
     ports: ["127.0.0.1:8000:8000"]
     command:
       - sh
@@ -81,7 +87,24 @@ services:
     depends_on:
       postgres: { condition: service_healthy }
 
+  # `docker compose --profile replicas up` adds these, at http://127.0.0.1:8080.
+  replica:
+    <<: *service
+    profiles: [replicas]
+    deploy: { replicas: "${REPLICAS:-2}" }
+    volumes: [/state, "bucket:/bucket:ro", "secrets:/secrets:ro"]
+    ports: []
+
+  balancer:
+    image: nginx:1.28
+    profiles: [replicas]
+    restart: unless-stopped
+    volumes: ["./nginx.conf:/etc/nginx/nginx.conf:ro"]
+    ports: ["127.0.0.1:8080:8000"]
+    depends_on: [replica]
+
 volumes:
+  bucket:
   database:
   demo:
   secrets:

@@ -1,6 +1,5 @@
 """The model folder: JSON and safetensors under checksums. It never carries code."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +8,14 @@ import orjson
 from feat2vec.model.backbones import Backbone, FeatureCache
 from feat2vec.model.errors import BadInput
 from feat2vec.model.fields.base import WEIGHTED_SUMS
-from feat2vec.model.folders import map_arrays, new_folder, save_arrays, under
+from feat2vec.model.folders import checksum, checksums, map_arrays, new_folder, save_arrays, under
 from feat2vec.model.head import Head
 from feat2vec.model.model import Model
 from feat2vec.model.schema import Schema
 from feat2vec.model.table_model import Encoding, TableModel
 
 FORMAT = 1
+_REQUIRED = ("schema.json", "tables.json", "report.json", "weights.safetensors")
 
 
 def save(model: Model, path: Path, extra_files: dict[str, str] | None = None) -> None:
@@ -41,12 +41,11 @@ def save(model: Model, path: Path, extra_files: dict[str, str] | None = None) ->
         save_arrays(folder / "weights.safetensors", model.arrays())
         for name, text in (extra_files or {}).items():
             (folder / name).write_text(text, "utf-8")
-        files = sorted(file for file in folder.rglob("*") if file.is_file())
         manifest = {
             "format": FORMAT,
             "version": model.version,
             "created": model.created,
-            "sha256": {file.relative_to(folder).as_posix(): _checksum(file) for file in files},
+            "sha256": checksums(folder),
         }
         (folder / "manifest.json").write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
 
@@ -86,23 +85,12 @@ def verify(folder: Path) -> tuple[str, float]:
         manifest: dict[str, Any] = orjson.loads((folder / "manifest.json").read_bytes())
         if manifest["format"] != FORMAT:
             raise BadInput(f"{folder} has format {manifest['format']}: upgrade feat2vec to read it")
-        checksums = manifest["sha256"]
-        for name in {
-            "schema.json",
-            "tables.json",
-            "report.json",
-            "weights.safetensors",
-            *checksums,
-        }:
-            if not (folder / name).is_file() or _checksum(folder / name) != checksums[name]:
+        listed = manifest["sha256"]
+        for name in {*_REQUIRED, *listed}:
+            if not (folder / name).is_file() or checksum(folder / name) != listed[name]:
                 raise BadInput(f"{folder / name} is damaged or missing: restore it, or train again")
         return str(manifest["version"]), float(manifest["created"])
     except (KeyError, TypeError, ValueError) as error:
         raise BadInput(
             f"{folder / 'manifest.json'} is damaged: restore it, or train again"
         ) from error
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

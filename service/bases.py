@@ -23,8 +23,8 @@ from feat2vec.service.links import Links, link_arrays
 from feat2vec.service.segment import Segment, hash_order, segment_arrays, spooled
 from feat2vec.service.snapshot import Part, Snapshot, View
 
-GRAPH_ENTITIES = 250_000
-"""Entities spread out so evenly that a graph only beats a scan when there are very many."""
+MOST_GRAPH_ROWS = 300_000
+"""A graph answers soonest, but takes ten times as long to build as the lists, and much memory."""
 PROBES = 300
 
 
@@ -43,19 +43,23 @@ def write_base(
         files: dict[str, str] = {}
         to_index: list[object] = []
 
-        def add(target: str, arrays: Arrays, graph_from: int) -> None:
+        def add(target: str, arrays: Arrays, has_graph: bool) -> None:
             space = model.schema.spaces[target.partition(".")[0]]
             arrays["probes"] = np.concatenate(
                 [probes[name] for name in sorted(space & probes.keys())]
             )
             save_arrays(draft / files[target], arrays | hash_order(arrays["hashes"]))
             if len(arrays["vectors"]) > index.EXACT_ROWS:
-                to_index.extend([draft / files[target], graph_from])
+                to_index.extend([draft / files[target], has_graph])
 
         for name, table in model.tables.items():
             if name in model.schema.searchable:
                 files[name] = f"{len(files)}.safetensors"
-                add(name, _table_arrays(model, schema, name, dataset[name]), index.EXACT_ROWS)
+                add(
+                    name,
+                    _table_arrays(model, schema, name, dataset[name]),
+                    _suits_a_graph(dataset[name]),
+                )
             for field, encoder in table.encoding.encoders.items():
                 if not encoder.entities or field == table.encoding.table.id:
                     continue
@@ -63,13 +67,13 @@ def write_base(
                 files[target] = f"{len(files)}.safetensors"
                 if earlier is None:
                     arrays = segment_arrays(encoder.entities, table.entity_vectors(field))
-                    add(target, arrays, GRAPH_ENTITIES)
+                    add(target, arrays, has_graph=False)
                 else:
                     for file in earlier.glob(f"{len(files) - 1}.*"):
                         (draft / file.name).hardlink_to(file)
         save_arrays(draft / "links.safetensors", link_arrays(imported, dataset))
         if to_index:  # FAISS's threads and torch's do not get along in one process
-            run_module(index.__name__, *to_index)
+            run_module(f"{index.__name__}.building", *to_index)
         contents = {"revision": revision, "schema": imported.model_dump(), "files": files}
         contents["sizes"] = {file.name: file.stat().st_size for file in draft.iterdir()}
         (draft / "base.json").write_bytes(orjson.dumps(contents))
@@ -107,6 +111,12 @@ def run_module(module: str, *arguments: object) -> None:
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
         raise Unavailable(f"an index could not be built: {cause}")
+
+
+def _suits_a_graph(rows: Rows) -> bool:
+    """Single values, such as entities, words or bare ids, spread too evenly for one."""
+    fields = sum(bool(column.present.any()) for column in rows.columns.values())
+    return fields > 1 and len(rows) <= MOST_GRAPH_ROWS
 
 
 def _table_arrays(model: Model, schema: Schema, name: str, rows: Rows) -> Arrays:

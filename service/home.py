@@ -4,6 +4,7 @@ other's way. The kernel releases those when a process dies."""
 import fcntl
 import mmap
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +12,14 @@ from pathlib import Path
 from feat2vec.model.backbones import FeatureCache
 from feat2vec.model.errors import BadInput
 from feat2vec.model.model import Model
-from feat2vec.model.storage import load
+from feat2vec.model.storage import load, verify
+from feat2vec.service.bucket import Bucket
 from feat2vec.service.catalogue import Catalogue
 from feat2vec.service.database import Database
 
 
 class Home:
-    def __init__(self, path: Path, database_url: str = "") -> None:
+    def __init__(self, path: Path, database_url: str = "", bucket_url: str = "") -> None:
         self.path = path.resolve()
         self.models, self.indexes = self.path / "models", self.path / "indexes"
         self.checkpoint = self.path / "checkpoint.safetensors"
@@ -29,6 +31,7 @@ class Home:
         self.database = Database(database_url or self.path / "catalogue.sqlite")
         self.catalogue = Catalogue(self.database)
         self.features = FeatureCache(self.path / "features.sqlite")
+        self.bucket = Bucket(bucket_url) if bucket_url else None
 
     def migrate(self) -> "Home":
         with locked(self.path):  # SQLite's switch to WAL does not wait for its turn
@@ -36,7 +39,28 @@ class Home:
         return self
 
     def load(self, version: str) -> Model:
+        self.fetch(version)
         return load(self.models / version, self.features)
+
+    def fetch(self, version: str) -> None:
+        """Copies a model from the bucket, unless it is here and whole."""
+        if self.bucket:
+            with locked(self.indexes):
+                try:
+                    verify(self.models / version)
+                except BadInput:
+                    self.bucket.get(f"models/{version}", self.models / version)
+
+    def share(self, folder: Path) -> None:
+        if self.bucket:
+            self.bucket.put(folder.relative_to(self.path).as_posix(), folder)
+
+    def remove(self, *folders: Path) -> None:
+        """Here and in the bucket."""
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+            if self.bucket:
+                self.bucket.remove(folder.relative_to(self.path).as_posix())
 
 
 class Lock:

@@ -118,3 +118,4 @@ class Follower:
                 hold.release()
         shelf.clear_out(base)
         log.info("serving the model %s from revision %d", version, snapshot.revision)
+        shelf.drop_pruned_copies(self._home)

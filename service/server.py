@@ -22,6 +22,7 @@ def serve(settings: Settings) -> None:
     home = settings.open().migrate()
     state = home.catalogue.state()
     if state.served is not None:
+        home.fetch(state.served)
         verify(home.models / state.served)
     _check_address(settings)
     shelf.drop_from_the_future(home, state)

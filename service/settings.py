@@ -16,11 +16,14 @@ class Storage(BaseSettings):
 
     home: Path = Path(".feat2vec")
     database_url: SecretStr = SecretStr("")
+    bucket_url: SecretStr = SecretStr("")
 
     def open(self) -> "Home":
         from feat2vec.service.home import Home
 
-        return Home(self.home, self.database_url.get_secret_value())
+        return Home(
+            self.home, self.database_url.get_secret_value(), self.bucket_url.get_secret_value()
+        )
 
     def environment(self) -> dict[str, str]:
         """The variables that give another process these settings."""

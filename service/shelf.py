@@ -4,19 +4,23 @@ A base is named for the import and the revision that it covers. Later HTTP write
 through the change feed; an import reaches them only as a new base.
 """
 
+import logging.config
 import os
 import shutil
 import sys
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from feat2vec.model.errors import Feat2VecError
+from feat2vec.model.errors import Feat2VecError, Unavailable
 from feat2vec.model.model import Model
 from feat2vec.model.records import Dataset
 from feat2vec.model.schema import Schema
+from feat2vec.service import logs
 from feat2vec.service.bases import is_whole, write_base
+from feat2vec.service.bucket import CHECKSUMS
 from feat2vec.service.catalogue import State
-from feat2vec.service.home import Home, locked
+from feat2vec.service.home import Home, is_in_use, locked
+from feat2vec.service.registry import Registry
 from feat2vec.service.settings import Storage
 
 
@@ -54,7 +58,7 @@ def rebuild(home: Home, version: str, at_least: int = 0) -> Path:
         model = None
         while True:
             state = home.catalogue.state()
-            base = newest(home, version, state)
+            base = newest(home, version, state) or _from_bucket(home, version, state)
             if base is not None and revision_of(base) >= min(at_least, state.revision):
                 return base
             model = model or home.load(version)
@@ -64,6 +68,35 @@ def rebuild(home: Home, version: str, at_least: int = 0) -> Path:
             dataset = {name: home.catalogue.rows(name, table) for name, table in tables.items()}
             if home.catalogue.state().import_id == state.import_id:
                 return add(home, model, imported, dataset, state)
+
+
+def _from_bucket(home: Home, version: str, state: State) -> Path | None:
+    """Without one that is whole, a host builds its own."""
+    if home.bucket is None:
+        return None
+    home.fetch(version)
+    try:
+        bases = (home.indexes / version / name for name in home.bucket.names(f"indexes/{version}"))
+        for base in sorted(bases, key=revision_of, reverse=True):
+            if covers(base)[1] == state.import_id and revision_of(base) <= state.revision:
+                home.bucket.get(f"indexes/{version}/{base.name}", base)
+                return base
+    except Unavailable as error:
+        logging.getLogger("feat2vec").warning("building the index here, as %s", error)
+    return None
+
+
+def is_held(home: Home, version: str) -> bool:
+    return any(map(is_in_use, [home.indexes / version, *bases_of(home, version)]))
+
+
+def drop_pruned_copies(home: Home) -> None:
+    """Of the models that this host took from the bucket."""
+    copies = {marker.parent.name for marker in home.models.glob(f"[!.]*/{CHECKSUMS}")}
+    for version in copies and copies - {e.version for e in Registry(home.database).entries()}:
+        if not is_held(home, version):
+            for folder in (home.indexes, home.models):
+                shutil.rmtree(folder / version, ignore_errors=True)
 
 
 def building(home: Home, version: str) -> AbstractContextManager[None]:
@@ -89,6 +122,7 @@ def drop_from_the_future(home: Home, state: State) -> None:
 
 
 if __name__ == "__main__":
+    logging.config.dictConfig(logs.CONFIG)
     os.nice(3)  # queries come first, but a saturated server must not starve it
     try:
         rebuild(Storage().open(), sys.argv[1], int(sys.argv[2]))

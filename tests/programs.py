@@ -44,13 +44,14 @@ def missing(program):
 class Site:
     """A folder with sources, a config and a home."""
 
-    def __init__(self, folder, database_url="", home="home"):
+    def __init__(self, folder, database_url="", home="home", bucket_url=""):
         self.folder, self.database_url, self.servers = folder, database_url, []
-        self.home = Home(folder / home, database_url)
+        self.home = Home(folder / home, database_url, bucket_url)
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith("FEAT2VEC_")}
         self.environment |= {
             "FEAT2VEC_HOME": str(self.home.path),
             "FEAT2VEC_DATABASE_URL": database_url,
+            "FEAT2VEC_BUCKET_URL": bucket_url,
         }
 
     def fill(self, items=None, likes=None, model="epochs = 2"):

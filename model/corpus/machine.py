@@ -39,13 +39,21 @@ class Machine(NamedTuple):
         self, groups: Bags, left: Numbers, right: Numbers, targets: Floats, rate: float
     ) -> Floats:
         """One Adagrad step on half of each row's squared error, in turn. Returns the errors."""
-        rows = groups.rows, groups.weights, groups.offsets, left, right
-        errors: Floats = _step(*self, *rows, targets, np.float32(rate))
-        return errors
+        rows, values, offsets = groups.rows, groups.weights, groups.offsets
+        return _step(
+            self.factors,
+            self.scalars,
+            rows,
+            values,
+            offsets,
+            left,
+            right,
+            targets,
+            np.float32(rate),
+        )
 
 
-@intrinsic
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
+def _prefetching(_: Any, array: Any, index: Any) -> Any:
     """Asks for a cache line. Waiting for rare words' vectors would take two thirds of the time."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -57,6 +65,9 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, number(1), number(3), number(1)])
 
     return void(array, index), generate
+
+
+_prefetch: Any = intrinsic(_prefetching)
 
 
 @njit(nogil=True, cache=True, fastmath=True, error_model="numpy")

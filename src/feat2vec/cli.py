@@ -4,6 +4,9 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import wraps
+from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -22,32 +25,55 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **_STYLE
 models = typer.Typer(help="List, promote, roll back and prune models, under traffic.", **_STYLE)
 app.add_typer(models, name="models")
 
-HomeFlag = Annotated[Path | None, Option(help="Where state lives.  [default: .feat2vec]")]
-DatabaseFlag = Annotated[str | None, Option(help="PostgreSQL, in place of SQLite in the home.")]
 ForceFlag = Annotated[bool, Option("--force", help="Promote even a clearly worse model.")]
 PortFlag = Annotated[int | None, Option(help="[default: 8000]")]
 JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
-_shared: dict[str, Any] = {}
+_storage: dict[str, Any] = {}
+
+
+def _keep_storage_flags(
+    *,
+    home: Annotated[Path | None, Option(help="Where state lives.  [default: .feat2vec]")] = None,
+    database_url: Annotated[str | None, Option(help="PostgreSQL, in place of SQLite.")] = None,
+    bucket_url: Annotated[str | None, Option(help="Shared models: s3://name/folder.")] = None,
+) -> None:
+    _storage.update({name: value for name, value in locals().items() if value is not None})
+
+
+def _with_storage_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds them to a command's own, so that they may stand before or after its name."""
+    own, added = signature(command), signature(_keep_storage_flags).parameters
+
+    @wraps(command)
+    def run(**flags: Any) -> None:
+        _keep_storage_flags(**{name: flags.pop(name) for name in added})
+        command(**flags)
+
+    run.__annotations__ = command.__annotations__ | _keep_storage_flags.__annotations__
+    vars(run)["__signature__"] = own.replace(parameters=[*own.parameters.values(), *added.values()])
+    return run
 
 
 @app.callback()
-def _before_any_command(home: HomeFlag = None, database_url: DatabaseFlag = None) -> None:
+@_with_storage_flags
+def _before_any_command() -> None:
     """One vector space for mixed records, searched live.
 
     Every setting of the server and of storage is also a FEAT2VEC_* variable.
     """
-    _shared.update(home=home, database_url=database_url)
 
 
 @app.command()
-def demo(home: HomeFlag = None, port: PortFlag = None) -> None:
+@_with_storage_flags
+def demo(port: PortFlag = None) -> None:
     """Train on MovieLens in a home of its own, serve it, and print a request to try."""
     from feat2vec import demo as example
 
-    folder = home or _shared["home"] or Path(".feat2vec-demo")
+    folder = _storage.setdefault("home", Path(".feat2vec-demo"))
+    _storage.update(database_url="", bucket_url="")
     if not any(folder.glob("models/[!.]*")):
-        _train(_home(folder, ""), example.write_files(folder / "data"))
-    settings = _server_settings(home=folder, database_url="", port=port)
+        _train(_home(), example.write_files(folder / "data"))
+    settings = _server_settings(port=port)
     print(example.invitation(settings.host, settings.port), flush=True)
     _serve(settings)
 
@@ -67,6 +93,7 @@ def init(
 
 
 @app.command()
+@_with_storage_flags
 def train(
     config: Annotated[Path, Argument()] = Path("feat2vec.toml"),
     promote: Annotated[bool, Option(help="Serve the new model.")] = True,
@@ -85,8 +112,6 @@ def train(
     ] = False,
     checkpoint_seconds: Annotated[float, Option(min=0, help="Between checkpoints.")] = 60,
     device: Literal["auto", "cpu", "cuda"] = "cpu",
-    home: HomeFlag = None,
-    database_url: DatabaseFlag = None,
 ) -> None:
     """Import the sources, train, evaluate, store and promote. Exits 3 if the model is worse.
 
@@ -99,11 +124,11 @@ def train(
 
         help_the_lead(device)
     else:
-        opened = _home(flags.pop("home"), flags.pop("database_url"))
-        _train(opened, is_distributed=is_distributed, **flags)
+        _train(_home(), is_distributed=is_distributed, **flags)
 
 
 @app.command()
+@_with_storage_flags
 def serve(
     host: Annotated[str | None, Option(help="[default: 127.0.0.1]")] = None,
     port: PortFlag = None,
@@ -116,27 +141,24 @@ def serve(
         int | None, Option(help="Slow requests before 429.  [default: 64]")
     ] = None,
     compact_after: Annotated[int | None, Option(help="Changes.  [default: 5000]")] = None,
-    home: HomeFlag = None,
-    database_url: DatabaseFlag = None,
 ) -> None:
     """Serve the promoted model."""
     _serve(_server_settings(**locals()))
 
 
 @app.command()
+@_with_storage_flags
 def evaluate(
     test: Annotated[Path | None, Option(help="New rows of one table to score on.")] = None,
     table: Annotated[str | None, Option(help="The table that they belong to.")] = None,
     model: Annotated[str | None, Option(help="[default: the served one]")] = None,
     as_json: JsonFlag = False,
-    home: HomeFlag = None,
-    database_url: DatabaseFlag = None,
 ) -> None:
     """Show the held-out report made in training, or score on new data."""
     from feat2vec import display, workflows
     from feat2vec.service.registry import Registry
 
-    opened = _home(home, database_url).migrate()
+    opened = _home().migrate()
     version = Registry(opened.database).get(model or workflows.served_version(opened)).version
     if test is None:
         report = opened.load(version).report
@@ -151,19 +173,18 @@ def evaluate(
 
 
 @app.command()
+@_with_storage_flags
 def export(
     output: Annotated[Path, Argument(help="The folder to write to.")] = Path("export"),
     target: Annotated[str | None, Option(help="A table, or table.field.")] = None,
     table: Annotated[str | None, Option(help="With --top-k: whose neighbours.")] = None,
     top_k: Annotated[int | None, Option(min=1, max=1000, help="Neighbours, not vectors.")] = None,
     format: Literal["parquet", "csv", "numpy", "pgvector", "word2vec", "projector"] = "parquet",
-    home: HomeFlag = None,
-    database_url: DatabaseFlag = None,
 ) -> None:
     """Write vectors, or the top k of every record, to files."""
     from feat2vec import exporting
 
-    snapshot = exporting.current_snapshot(_home(home, database_url).migrate())
+    snapshot = exporting.current_snapshot(_home().migrate())
     if top_k is None:
         paths = exporting.write_vectors(snapshot, target or table, output, format)
     else:
@@ -173,14 +194,13 @@ def export(
 
 
 @models.command("list")
-def list_models(
-    as_json: JsonFlag = False, home: HomeFlag = None, database_url: DatabaseFlag = None
-) -> None:
+@_with_storage_flags
+def list_models(as_json: JsonFlag = False) -> None:
     """Show every stored model."""
     from feat2vec import display
     from feat2vec.service.registry import Registry
 
-    opened = _home(home, database_url).migrate()
+    opened = _home().migrate()
     entries, served = Registry(opened.database).entries(), opened.catalogue.state().served
     if as_json:
         print(
@@ -191,30 +211,31 @@ def list_models(
 
 
 @models.command()
-def promote(
-    version: str, force: ForceFlag = False, home: HomeFlag = None, database_url: DatabaseFlag = None
-) -> None:
+@_with_storage_flags
+def promote(version: str, force: ForceFlag = False) -> None:
     """Serve a stored model."""
     from feat2vec import workflows
 
-    workflows.promote(_home(home, database_url), version, force)
+    workflows.promote(_home(), version, force)
     print(f"serving {version}")
 
 
 @models.command()
-def rollback(home: HomeFlag = None, database_url: DatabaseFlag = None) -> None:
+@_with_storage_flags
+def rollback() -> None:
     """Serve the model that was served before. Records stay as they are."""
     from feat2vec import workflows
 
-    print(f"serving {workflows.roll_back(_home(home, database_url))}")
+    print(f"serving {workflows.roll_back(_home())}")
 
 
 @models.command()
-def prune(home: HomeFlag = None, database_url: DatabaseFlag = None) -> None:
+@_with_storage_flags
+def prune() -> None:
     """Delete models older than the served one and the two before it."""
     from feat2vec import workflows
 
-    pruned = workflows.prune(_home(home, database_url))
+    pruned = workflows.prune(_home())
     print("\n".join(f"deleted {version}" for version in pruned) or "nothing to delete")
 
 
@@ -249,7 +270,7 @@ def _settings(kind: type[Chosen], flags: dict[str, Any]) -> Chosen:
 
     from feat2vec.model.errors import first_problem
 
-    given = {k: v for each in (_shared, flags) for k, v in each.items() if v is not None}
+    given = _storage | {name: value for name, value in flags.items() if value is not None}
     try:
         return kind(**given)
     except pydantic.ValidationError as error:
@@ -262,10 +283,10 @@ def _server_settings(**flags: Any) -> "Settings":
     return _settings(Settings, flags)
 
 
-def _home(home: Path | None, database_url: str | None) -> "Home":
+def _home() -> "Home":
     from feat2vec.service.settings import Storage
 
-    return _settings(Storage, {"home": home, "database_url": database_url}).open()
+    return _settings(Storage, {}).open()
 
 
 def main() -> None:

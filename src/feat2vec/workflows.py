@@ -79,11 +79,12 @@ def _store(
     marker.touch()
     progress("saving", 0, 1)
     storage.save(model, home.models / model.version, {"report.html": report_page(model)})
+    home.share(home.models / model.version)
     with shelf.building(home, model.version):
         if plan:
             progress("indexing", 0, 1)
             state = plan.start._replace(import_id=plan.id)
-            shelf.add(home, model, plan.schema, plan.dataset, state)
+            home.share(shelf.add(home, model, plan.schema, plan.dataset, state))
         progress("importing", 0, 1)
         with home.database.writing() as connection:
             registry.register(connection, model)
@@ -101,6 +102,8 @@ def _only_trainer(home: Home) -> Iterator[None]:
             stack.enter_context(locked(home.models, wait=False))
         except BlockingIOError:
             raise Conflict(f"another training run is using {home.path}") from None
+        if home.bucket:
+            home.bucket.check()
         _sweep(home)
         try:
             yield
@@ -117,7 +120,7 @@ def _sweep(home: Home) -> None:
     for marker in home.models.glob(".*.unregistered"):
         version = marker.stem.removeprefix(".")
         if all(entry.version != version for entry in Registry(home.database).entries()):
-            _remove(home.models / version, home.indexes / version)
+            home.remove(home.models / version, home.indexes / version)
         marker.unlink()
 
 
@@ -155,11 +158,11 @@ def prune(home: Home) -> list[str]:
     models = Registry(home.migrate().database)
     history, pruned = models.history(), []
     for entry in models.entries() if history else ():
-        is_kept = entry in history[: 1 + KEPT_BEFORE_SERVED] or _is_held(home, entry.version)
+        is_kept = entry in history[: 1 + KEPT_BEFORE_SERVED] or shelf.is_held(home, entry.version)
         is_waiting = entry.promotion is None and entry.created > history[0].created
         if not is_kept and not is_waiting:
             models.forget(entry.version)
-            _remove(home.models / entry.version, home.indexes / entry.version)
+            home.remove(home.models / entry.version, home.indexes / entry.version)
             pruned.append(entry.version)
     return pruned
 
@@ -183,7 +186,8 @@ def evaluate(home: Home, version: str, test: Path, table: str | None) -> list[di
 def _prepare(home: Home, version: str) -> None:
     """All that can go wrong with a promotion, before it."""
     home.load(version).check_finite()
-    shelf.rebuild(home, version, at_least=home.catalogue.state().revision)
+    home.share(home.models / version)
+    home.share(shelf.rebuild(home, version, at_least=home.catalogue.state().revision))
 
 
 def _settle(home: Home) -> None:
@@ -195,14 +199,5 @@ def _settle(home: Home) -> None:
     ):
         time.sleep(0.02)
     for entry in Registry(home.database).history()[2:]:
-        if not _is_held(home, entry.version):
-            _remove(home.indexes / entry.version)
-
-
-def _is_held(home: Home, version: str) -> bool:
-    return any(map(is_in_use, [home.indexes / version, *shelf.bases_of(home, version)]))
-
-
-def _remove(*folders: Path) -> None:
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
+        if not shelf.is_held(home, entry.version):
+            home.remove(home.indexes / entry.version)

@@ -4,6 +4,7 @@ import pytest
 from feat2vec.model.folders import save_arrays
 from feat2vec.model.pooling import unit
 from feat2vec.service import index
+from feat2vec.service.index import building
 from tests import data
 
 COUNT, DIM = 40_000, 24
@@ -22,18 +23,20 @@ for share in (0.5, 0.1, 0.025):
     }
 
 
-@pytest.fixture(scope="module", params=["graph", "scan"])
+@pytest.fixture(scope="module", params=["graph", "lists"])
 def built(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("index") / "0.safetensors"
     save_arrays(path, {"vectors": VECTORS, "probes": FAR[100:]})
-    index.build(path, graph_from=0 if request.param == "graph" else COUNT)
+    building.build(path, has_graph=request.param == "graph")
     index.use_one_thread()
     return index.Index(VECTORS, path)
 
 
 @pytest.mark.parametrize("name", MASKS)
 @pytest.mark.parametrize("queries", [NEAR, FAR[:100]], ids=["near", "far"])
-def test_recall_holds_under_any_filter(built, name, queries):
+@pytest.mark.parametrize("packed_bytes", [0, index.MOST_PACKED_BYTES])
+def test_recall_holds_under_any_filter(built, name, queries, packed_bytes, monkeypatch):
+    monkeypatch.setattr(index, "MOST_PACKED_BYTES", packed_bytes)
     among = None if MASKS[name] is None else index.Selection(MASKS[name])
     allowed = np.arange(COUNT) if among is None else among.rows
     found = []
@@ -56,7 +59,7 @@ def test_k_results_come_back_although_the_nearest_are_all_hidden(built):
 
 def test_a_large_table_is_indexed_and_searched_through_the_product(sqlite_site):
     sqlite_site.fill(data.items(12_000), model="epochs = 1").train()
-    assert len(list(sqlite_site.home.indexes.glob("*/*/*.faiss"))) == 1
+    assert len(list(sqlite_site.home.indexes.glob("*/*/*.graph"))) == 1
     server, found = sqlite_site.serve(), []
     for number in range(20_000, 20_050):
         query = {"record": data.item(number), "filter": {"in_stock": True}}
