@@ -9,15 +9,20 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import httpx
 import orjson
 import psutil
+
+import feat2vec
 
 FEAT2VEC = [sys.executable, "-m", "feat2vec"]
 SERVER_CORE, LOAD_CORE = ["taskset", "-c", "0"], ["taskset", "-c", "1"]
@@ -49,15 +54,9 @@ def arguments(description: str, **extra: dict) -> argparse.Namespace:
 
 def print_table(title: str, rows: list[dict]) -> None:
     def cell(value):
-        if isinstance(value, float):
-            return (
-                f"{value:,.0f}"
-                if value >= 100
-                else f"{value:.3g}"
-                if value >= 1
-                else f"{value:.3f}"
-            )
-        return str(value)
+        if not isinstance(value, float):
+            return str(value)
+        return format(value, ",.0f" if value >= 100 else ".3g" if value >= 1 else ".3f")
 
     header = list(dict.fromkeys(key for row in rows for key in row))
     lines = [
@@ -91,22 +90,48 @@ def write_site(folder: Path, tables: dict[str, dict], **model) -> None:
     (folder / "feat2vec.toml").write_text("\n".join(lines))
 
 
+def model_in(folder: Path) -> feat2vec.Model:
+    return feat2vec.load(max(folder.glob(".feat2vec/models/[!.]*")))
+
+
+def own_mb(pid: int, children: bool = True) -> float:
+    """Without mapped files, which the kernel can drop and read again."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        sizes = (one.memory_info() for one in [process, *process.children(True) * children])
+        return sum(size.rss - size.shared for size in sizes) / 2**20
+    return 0.0
+
+
 class Run(NamedTuple):
     seconds: float
     peak_mb: float
+    """Resident in the largest process, with mapped files."""
+    own_mb: float
+    """The peak of all processes together, without."""
+    stages: Counter
+    """Seconds, by the line that `train` prints as it begins each."""
 
 
 def run(folder: Path, *words: str, prefix: list[str] = FEAT2VEC) -> Run:
-    started = time.perf_counter()
-    with tempfile.TemporaryFile() as errors:
-        process = subprocess.Popen(
-            [*prefix, *words], cwd=folder, stdout=subprocess.DEVNULL, stderr=errors
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            errors.seek(0)
-            raise SystemExit(errors.read().decode()[-2000:])
-    return Run(time.perf_counter() - started, usage.ru_maxrss / 1024)
+    options = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    started, process = time.perf_counter(), subprocess.Popen([*prefix, *words], **options)
+    over, sizes = threading.Event(), [0.0]
+
+    def watch() -> None:
+        while not over.wait(0.5):
+            sizes.append(own_mb(process.pid))
+
+    threading.Thread(target=watch, daemon=True).start()
+    lines = [(time.perf_counter(), line.strip()) for line in process.stderr]
+    _, status, usage = os.wait4(process.pid, 0)
+    over.set()
+    if status:
+        raise SystemExit("\n".join(line for _, line in lines[-20:]))
+    stages, ended = Counter(), time.perf_counter()
+    for (start, line), (end, _) in pairwise([*lines, (ended, "")]):
+        stages[line] += end - start
+    return Run(ended - started, usage.ru_maxrss / 1024, max(sizes), stages)
 
 
 def free_port() -> int:

@@ -14,7 +14,7 @@ from feat2vec.model.fields.text import words
 from feat2vec.model.pooling import unit
 
 PAPER = {"dim": 50, "objective": "nce", "negatives": 5, "alpha2": 0.75}
-GENSIM = {"vector_size": 50, "negative": 5, "ns_exponent": 0.75, "workers": 2, "seed": 0}
+GENSIM = {"vector_size": 50, "negative": 5, "ns_exponent": 0.75, "workers": 1, "seed": 0}
 Embed = Callable[[str, list], np.ndarray]
 """From a field's name and some of its values to their unit vectors, zero where unknown."""
 

@@ -64,7 +64,7 @@ def run_feat2vec(problem: Problem, **settings) -> dict:
         likes = {"source": problem.likes, "fields": REFS}
         harness.write_site(folder, {"items": items, "users": {}, "likes": likes}, **settings)
         seconds = harness.run(folder, "train").seconds
-        model = feat2vec.load(next(folder.glob(".feat2vec/models/[!.]*")))
+        model = harness.model_in(folder)
         users = model.embed([{"id": user} for user in problem.users], "users")
         score = problem.ndcg(users @ model.embed(problem.films, "items").T)
     name = "feat2vec train" + "".join(f", {key} = {value}" for key, value in settings.items())

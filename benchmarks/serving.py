@@ -9,7 +9,6 @@ from pathlib import Path
 import faiss
 import numpy as np
 
-import feat2vec
 from benchmarks import datasets, harness, stores
 from benchmarks.harness import print_table, wrk
 from benchmarks.stores import EFFORTS, RECALL, recall
@@ -27,7 +26,7 @@ class Setup:
         fields = datasets.FILM_FIELDS | {"lot": {"type": "number", "embed": False}}
         harness.write_site(folder, {"films": {"source": self.films, "id": "id", "fields": fields}})
         self.folder, self.training = folder, harness.run(folder, "train")
-        model = feat2vec.load(next(folder.glob(".feat2vec/models/[!.]*")))
+        model = harness.model_in(folder)
         self.rows = {film["id"]: row for row, film in enumerate(self.films)}
         self.vectors = model.embed(self.films)
         self.records = [self._variation(film, draw) for film in draw.sample(self.films, QUERIES)]

@@ -4,7 +4,6 @@ import re
 import time
 from pathlib import Path
 
-import numpy as np
 from gensim.models import KeyedVectors, Word2Vec
 from scipy.stats import spearmanr
 
@@ -44,25 +43,29 @@ def main() -> None:
 
         (folder / "feat2vec.toml").write_text('[model]\ndim = 100\n[corpus]\nsource = "wiki.txt"')
         run = harness.run(folder, "train")
+        print({stage: round(took, 1) for stage, took in run.stages.items()})
         harness.run(folder, "export", "--format", "word2vec")
-        results["feat2vec"] = run, KeyedVectors.load_word2vec_format(folder / "export/words.txt")
+        results["feat2vec"] = (
+            run[:2],
+            KeyedVectors.load_word2vec_format(folder / "export/words.txt"),
+        )
 
         prefix = ["env", f"PATH={options.glove.resolve()}", "/bin/sh", "-c"]
         steps = [harness.run(folder, command, prefix=prefix) for command in GLOVE]
-        run = harness.Run(sum(step.seconds for step in steps), *np.max(steps, axis=0)[1:])
-        results["GloVe"] = run, KeyedVectors.load_word2vec_format(folder / "glove.txt")
+        costs = sum(step.seconds for step in steps), max(step.peak_mb for step in steps)
+        results["GloVe"] = costs, KeyedVectors.load_word2vec_format(folder / "glove.txt")
 
         started = time.perf_counter()
         cbow = Word2Vec(corpus_file=str(folder / "wiki.txt"), vector_size=100, workers=2)
-        results["gensim CBOW"] = harness.Run(time.perf_counter() - started, *[""] * 2), cbow.wv
+        results["gensim CBOW"] = (time.perf_counter() - started, ""), cbow.wv
     rows = [
         {
             "method": name,
             **scores(options.data, vectors),
-            "seconds": run.seconds,
-            "peak MB": run.peak_mb,
+            "seconds": took,
+            "peak MB": peak,
         }
-        for name, (run, vectors) in results.items()
+        for name, ((took, peak), vectors) in results.items()
     ]
     harness.print_table("Word vectors", rows)
 

@@ -10,7 +10,7 @@ Array = TypeVar("Array", bound=Any)
 def unit(vectors: Array, slack: float = 0) -> Array:
     """Scaled to length one along the last axis. A zero vector, a missing value, stays zero.
     With slack, short vectors stay shorter than one."""
-    scaled: Array = vectors * _inverse_lengths(vectors, slack)
+    scaled: Array = vectors * inverse_lengths(vectors, slack)
     return scaled
 
 
@@ -18,12 +18,12 @@ def parts(field_vectors: Array, weights: Array, slack: float) -> Array:
     """What each field adds to the record, shaped (fields, records, dim) like the input.
     The record's vector is the unit vector of their sum."""
     weighted: Array = field_vectors * (
-        _inverse_lengths(field_vectors, slack) * weights[:, None, None]
+        inverse_lengths(field_vectors, slack) * weights[:, None, None]
     )
     return weighted
 
 
-def _inverse_lengths(vectors: Any, slack: float) -> Any:
+def inverse_lengths(vectors: Any, slack: float) -> Any:
     if isinstance(vectors, np.ndarray):  # one call and no copy, where a request counts microseconds
         return (np.vecdot(vectors, vectors)[..., None] + (slack + 1e-20)) ** -0.5
-    return (vectors.square().sum(-1, keepdim=True) + (slack + 1e-20)) ** -0.5
+    return (vectors.norm(dim=-1, keepdim=True).square() + (slack + 1e-20)).rsqrt()

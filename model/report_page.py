@@ -127,7 +127,7 @@ def _chart(title: str, values: Sequence[float], chosen: int) -> str:
     return (
         f"<figure><svg viewBox='0 0 400 175' role=img aria-label='{title}'>"
         "<path d='M50 10V150H390' fill=none stroke='var(--line)'/>"
-        f"<path d='M{x(chosen)} 10V150' stroke=currentColor stroke-dasharray=3 />"
+        f"<path d='M{x(min(chosen, len(values)))} 10V150' stroke=currentColor stroke-dasharray=3 />"
         f"<polyline points='{points}' fill=none stroke='var(--accent)' stroke-width=2 />"
         f"<text x=44 y=14 text-anchor=end>{high:.3g}</text>"
         f"<text x=44 y=152 text-anchor=end>{low:.3g}</text><text x=48 y=166>1</text>"

@@ -84,26 +84,28 @@ class Fit:
             objective.finish(self._plan.damping)
 
     @property
-    def least_epochs(self) -> int:
-        """Few held-out records make a noisy judge, who is not heard before this."""
-        main = [one for one in self.objectives if not one.is_minor]
-        return max(math.ceil(one.least_steps / one.steps) for one in main or self.objectives)
+    def needed_epochs(self) -> int:
+        """By the curve so far, for a fit on everything."""
+        least = self._epochs_for(lambda objective: objective.least_steps)
+        return self.epochs or max(self._best_epoch(), least)
 
-    @property
-    def best_epochs(self) -> int:
-        best = self.least_epochs
+    def _epochs_for(self, steps: Callable[[Objective], int]) -> int:
+        main = [one for one in self.objectives if not one.is_minor]
+        return max(math.ceil(steps(one) / one.steps) for one in main or self.objectives)
+
+    def _best_epoch(self) -> int:
+        best = self._epochs_for(lambda objective: objective.least_trial_steps)
         for count, epoch in enumerate(self.curve[best:], best + 1):
             record = self.curve[best - 1].score
             if epoch.score is not None and record is not None:
                 best = count if epoch.score > record + WORTHWHILE * abs(record) else best
-        return self.epochs or best
+        return best
 
     def _is_over(self) -> bool:
         if self.epochs or not self.curve:
             return len(self.curve) >= (self.epochs or 1)
-        patience = 0 if self.curve[-1].score is None else PATIENCE
-        most = max(MOST_EPOCHS, self.least_epochs)
-        return len(self.curve) >= min(self.best_epochs + patience, most)
+        best, patience = self._best_epoch(), 0 if self.curve[-1].score is None else PATIENCE
+        return len(self.curve) >= min(best + patience, max(MOST_EPOCHS, best))
 
     def _steps(self) -> list[tuple[Objective, Ints]]:
         random = np.random.default_rng([self._plan.schema.model.seed, len(self.curve)])

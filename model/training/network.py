@@ -17,9 +17,9 @@ from feat2vec.model.fields.base import WEIGHTED_SUMS
 from feat2vec.model.fields.encoders import Bins
 from feat2vec.model.head import Head, inputs_of
 from feat2vec.model.model import Model
-from feat2vec.model.pooling import unit
 from feat2vec.model.schema import Schema
 from feat2vec.model.table_model import Encoding, TableModel
+from feat2vec.model.training.scaling import unit
 
 
 class Tower(nn.Module):
@@ -51,19 +51,17 @@ class Tower(nn.Module):
     def fields(self, bags: Mapping[str, Bags]) -> dict[str, torch.Tensor]:
         return {name: self.extractors[name].vectors(bags[name]) for name in bags}
 
-    def parts(self, bags: Mapping[str, Bags]) -> dict[str, torch.Tensor]:
-        """What each field adds to a record, as in serving."""
-        return {
-            n: unit(vectors, self.slack) * self.field_weights[n]
-            for n, vectors in self.fields(bags).items()
-        }
+    def parts(self, bags: Mapping[str, Bags], without_id: float = 0) -> dict[str, torch.Tensor]:
+        """What each field adds to a record, as in serving. `without_id` is the share of records
+        that must do with their attributes alone."""
+        fields, id_name = self.fields(bags), str(self.encoding.table.id)
+        weights: dict[str, Any] = dict(self.field_weights)
+        if without_id and id_name in fields and len(fields) > 1:
+            weights[id_name] *= torch.rand_like(fields[id_name][:, :1]) >= without_id
+        return {name: unit(vectors, self.slack, weights[name]) for name, vectors in fields.items()}
 
     def records(self, bags: Mapping[str, Bags], without_id: float = 0) -> torch.Tensor:
-        """`without_id` is the share of records that must do with their attributes alone."""
-        parts, id_name = self.parts(bags), str(self.encoding.table.id)
-        if without_id and id_name in parts and len(parts) > 1:
-            parts[id_name] = parts[id_name] * (torch.rand_like(parts[id_name][:, :1]) >= without_id)
-        return unit(total(parts.values()))
+        return unit(total(self.parts(bags, without_id).values()))
 
     @torch.no_grad()
     def all_records(self, bags: Mapping[str, Bags], positions: Ints) -> torch.Tensor:
@@ -121,7 +119,8 @@ class Network(nn.Module):
 
 
 def total(tensors: Iterable[torch.Tensor]) -> torch.Tensor:
-    return reduce(torch.add, tensors)
+    first, *others = tensors
+    return reduce(torch.Tensor.add_, others[1:], first + others[0]) if others else first
 
 
 def _head(inputs: int, dim: int, label: dict[str, Any] | None) -> dict[str, torch.Tensor]:

@@ -101,11 +101,9 @@ class Plan:
         data, tower = self.data[name], self.network.towers[name]
         ids = data.bags.get(str(data.table.id))
         examples = np.arange(len(data)) if ids is None else np.flatnonzero(ids.lengths == 0)
-        objective: Objective = HiddenField(tower, data, examples)
         if self.schema.model.objective == "nce" and len(data.table.embedded) > 1:
-            objective = Nce(tower, data, examples, self.schema.model)
-        objective.is_minor = data.has_history
-        return objective
+            return Nce(tower, data, examples, self.schema.model)
+        return HiddenField(tower, data, examples)
 
     @torch.no_grad()
     def _temper(self, name: str, field: str) -> None:

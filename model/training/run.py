@@ -99,7 +99,7 @@ class _Run:
                 self._run(TRIAL, plan, fit, partial(evaluation.overall_score, suites))
                 losses, scores = zip(*fit.curve)
                 curve = {"tables": sorted(space), "loss": losses, "score": scores}
-                self._report["curves"].append(curve | {"chosen": fit.best_epochs})
+                self._report["curves"].append(curve | {"chosen": fit.needed_epochs})
             self._means.progress("evaluating", 0, 1)
             self._report["tasks"] += evaluation.report(suites)
         self._saved = None
@@ -108,11 +108,11 @@ class _Run:
         chosen = {frozenset(curve["tables"]): curve["chosen"] for curve in self._report["curves"]}
         for space, fit in self._fits(plan):
             if fit.objectives:
-                needed, started = chosen.get(space) or fit.least_epochs, time.perf_counter()
+                needed, started = chosen.get(space) or fit.needed_epochs, time.perf_counter()
                 fit.epochs = self._schema.model.epochs or math.ceil(needed * share)
                 self._run(FINAL, plan, fit, lambda: None)
                 self._report["epochs"] = max(self._report["epochs"], fit.epochs)
-                self._report["fit_seconds"] += round(time.perf_counter() - started, 2)
+                self._report["fit_seconds"] += time.perf_counter() - started
 
     def _plan(self, seen: Masks, states: Any) -> Plan:
         """A checkpoint keeps its vocabularies, so that it still fits after records have changed."""

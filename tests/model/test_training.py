@@ -18,6 +18,7 @@ from feat2vec.model.training.material import Material
 from feat2vec.model.training.network import Network
 from feat2vec.model.training.objectives.softmax import softmax_loss
 from feat2vec.model.training.plan import Plan
+from feat2vec.model.training.scaling import unit
 from tests import data
 
 NEW = [data.item(number) for number in range(1000, 1060)]
@@ -174,6 +175,16 @@ def test_hand_written_gradients_match_autograd():
     torch.testing.assert_close(loss, direct)
     ours, theirs = (torch.autograd.grad(each, [extractor.rows, keys]) for each in (loss, direct))
     torch.testing.assert_close([ours[0].to_dense(), ours[1]], list(theirs))
+
+
+def test_the_gradient_of_pooling_matches_autograd():
+    vectors, factors = torch.randn(4, 3, requires_grad=True), torch.rand(4, 1)
+    direct = factors * vectors / (vectors.square().sum(1, keepdim=True) + 2).sqrt()
+    ours, theirs = (
+        torch.autograd.grad(each.exp().sum(), vectors)
+        for each in (unit(vectors, 2, factors), direct)
+    )
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_metrics_on_known_answers():

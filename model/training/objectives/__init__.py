@@ -8,6 +8,8 @@ import torch
 from feat2vec.model.bags import Ints
 from feat2vec.model.training.optimiser import Damping
 
+LEAST_BATCHES = 16
+
 Random = np.random.Generator
 
 
@@ -17,14 +19,14 @@ class Objective:
     dense_rate = 0.003
     """Adam's, for all else."""
     least_steps = 200
-    is_minor = False
-    """Its loss is so small that it only moves the rows which no other objective teaches."""
+    least_trial_steps = 200
+    """Few held-out records make a noisy judge, who is not heard before this."""
 
-    def __init__(self, examples: Ints, largest_batch: int, least_batches: int = 16) -> None:
-        self.examples = examples
-        self.steps = max(
-            math.ceil(len(examples) / largest_batch), min(least_batches, len(examples) // 16), 1
-        )
+    def __init__(self, examples: Ints, largest_batch: int, is_minor: bool = False) -> None:
+        """A minor one's loss is so small that it only moves the rows that no other teaches."""
+        self.examples, self.is_minor = examples, is_minor
+        fewest = 1 if is_minor else min(LEAST_BATCHES, len(examples) // 16)
+        self.steps = max(math.ceil(len(examples) / largest_batch), fewest, 1)
 
     def batches(self, random: Random) -> list[Ints]:
         return np.array_split(random.permutation(self.examples), self.steps)

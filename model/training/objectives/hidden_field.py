@@ -6,13 +6,13 @@ import torch
 from feat2vec.model.bags import Bags, Ints
 from feat2vec.model.extractors.sums import Linear, weighted_sums
 from feat2vec.model.fields.encoders import Bins, Vocabulary
-from feat2vec.model.pooling import unit
 from feat2vec.model.spool import slices
 from feat2vec.model.training.data import Encoded
 from feat2vec.model.training.network import Tower, total
 from feat2vec.model.training.objectives import Objective, Random
 from feat2vec.model.training.objectives.softmax import softmax_loss
 from feat2vec.model.training.optimiser import Damping
+from feat2vec.model.training.scaling import unit
 
 BATCH = 2048
 TEMPERATURE = 0.07
@@ -29,7 +29,7 @@ class HiddenField(Objective):
     rate = 0.2
 
     def __init__(self, tower: Tower, data: Encoded, examples: Ints) -> None:
-        super().__init__(examples, BATCH)
+        super().__init__(examples, BATCH, is_minor=data.has_history)
         self._tower, self._data = tower, data
         self._names = list(data.table.embedded)
         # A picture or a vector is often all that a query brings, so it also answers by itself.
@@ -87,7 +87,7 @@ class HiddenField(Objective):
         # A field with many values says more about a record, and needs more teaching.
         variety = min(len(keys) / len(usable), 1)
         return variety**VARIETY_POWER * softmax_loss(  # type: ignore[no-any-return]
-            unit(rest) / TEMPERATURE,
+            unit(rest, factor=1 / TEMPERATURE),
             unit(keys),
             wanted,
             bias=-PRIOR * np.log(counts),

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from feat2vec.model.bags import Bags, Ints
-from feat2vec.model.pooling import unit
 from feat2vec.model.training.data import Encoded
 from feat2vec.model.training.network import Network, total
 from feat2vec.model.training.objectives import Objective, Random
 from feat2vec.model.training.objectives.softmax import KeySampler, softmax_loss
+from feat2vec.model.training.scaling import unit
 
 ACTORS = 512
 CHOICES = 4096

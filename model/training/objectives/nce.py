@@ -32,12 +32,13 @@ class ValueSampler:
 
 class Nce(Objective):
     rate = 0.1
+    least_steps = least_trial_steps = 1500
 
     def __init__(self, tower: Tower, data: Encoded, examples: Ints, settings: Settings) -> None:
         self._tower, self._negatives = tower, settings.negatives
         self._bags = {name: data.bags[name] for name in data.table.embedded}
         self._present = np.stack([bags.lengths > 0 for bags in self._bags.values()], axis=1)
-        super().__init__(examples[self._present[examples].any(axis=1)], BATCH)
+        super().__init__(examples[self._present[examples].any(axis=1)], BATCH, data.has_history)
         sizes = [sum(p.numel() for p in tower.extractors[n].parameters()) for n in self._bags]
         self._field_odds = np.array(sizes, np.float64) ** settings.alpha1
         self.samplers = {name: ValueSampler(b, settings.alpha2) for name, b in self._bags.items()}

@@ -82,7 +82,7 @@ def label_factors(
 
 
 class Supervised(Objective):
-    least_steps = 100
+    least_steps = least_trial_steps = 100
 
     def __init__(self, network: Network, name: str, data: dict[str, Encoded]) -> None:
         self._network, self._name, self._data = network, name, data
