@@ -18,7 +18,7 @@ ITEMS, CAP_MB = 20_000, 1024
 
 
 def read_and_write(url: str, records: list[dict], deadline: float, seed: int) -> tuple[int, int]:
-    """Writes stay among the same ids, so that the table does not grow. Counts requests and errors."""
+    """Counts requests and errors. Writes keep to the same ids, so the table does not grow."""
     draw, sent, errors = random.Random(seed), 0, 0
     with httpx.Client(base_url=url, timeout=60) as http:
         while time.monotonic() < deadline:

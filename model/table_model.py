@@ -65,7 +65,8 @@ class TableModel:
         self._starts = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
         self._summed = [(self.names.index(name), name, encoders[name].encode) for name in sizes]
         self._first_rows = np.array([self._starts.get(name, 0) for name in self.names], np.int64)
-        self._named = encoders.keys() - {self.encoding.table.id, *self.encoding.backbones}
+        self._named = {name for name in encoders if isinstance(encoders[name], Vocabulary)}
+        self._named -= {self.encoding.table.id, *self.encoding.backbones}
         self._one_hot = np.eye(len(self.names), dtype=np.float32)
         self._weights = np.array([self.field_weights[name] for name in self.names], np.float32)
 

@@ -6,25 +6,16 @@ import numpy as np
 
 from feat2vec.model.bags import Floats, Ints
 from feat2vec.model.columns import fingerprint
-from feat2vec.model.errors import BadInput, Feat2VecError, NotFound, listed, show
+from feat2vec.model.errors import BadInput, NotFound, listed, show
 from feat2vec.model.fields.base import clean_text
-from feat2vec.model.fields.ref import parse_id
-from feat2vec.model.pooling import unit
-from feat2vec.model.records import Record, parse_record, reread
+from feat2vec.model.records import Record
 from feat2vec.service.filters import check_comparable
 from feat2vec.service.index import Approach
 from feat2vec.service.links import NONE
 from feat2vec.service.queries import Query
 from feat2vec.service.rerank import diversified, grouped
+from feat2vec.service.resolving import Resolved, id_in, resolve
 from feat2vec.service.snapshot import Hit, Snapshot, View
-
-
-class Resolved(NamedTuple):
-    vector: Floats
-    shares: Floats | None
-    """One row for each field. They sum to the vector."""
-    ids: list[str]
-    records: list[Record]
 
 
 class Found(NamedTuple):
@@ -38,7 +29,7 @@ def search(snapshot: Snapshot, query: Query) -> Found:
     table = table_of(snapshot, query)
     target = table if query.target is None else query.target
     view = _view(snapshot, table, target)
-    resolved = _resolve(snapshot, table, query)
+    resolved = resolve(snapshot, table, query)
     banned = _banned(snapshot, table, target, query, resolved)
     approach = _approach(snapshot, table, target, query, resolved)
     hits = _rank(snapshot, view, target, query, resolved.vector, banned, approach)
@@ -67,85 +58,13 @@ def _view(snapshot: Snapshot, table: str, target: str) -> View:
     return snapshot.views[target]
 
 
-def _resolve(snapshot: Snapshot, table: str, query: Query) -> Resolved:
-    needs_fields = query.needs_fields
-    if query.vector is not None:
-        return Resolved(_given_vector(snapshot, query.vector, needs_fields), None, [], [])
-    model, spec = snapshot.model.tables[table], snapshot.schema.tables[table]
-    positive = query.positive or [query.id if query.record is None else query.record]
-    examples = [*positive, *(query.negative or ())]
-    ids, brought, records, stored = [], [], [], []
-    for example in examples:
-        if isinstance(example, dict) and query.id is None:
-            brought.append(parse_record(spec, example))
-            records.append(brought[-1])
-            if spec.id in brought[-1]:
-                ids.append(brought[-1][spec.id])
-            continue
-        ids.append(_id(example, "id"))
-        found = snapshot.views[table].find(ids[-1]) if table in snapshot.views else None
-        if found is None:
-            raise NotFound(f"{table} has no record with the id {show(ids[-1])}", "id")
-        segment, row = found
-        if needs_fields:
-            records.append(reread(spec, segment.record(row)) | {str(spec.id): ids[-1]})
-        else:
-            records.append({})
-            stored.append((len(records) - 1, segment.vectors[row]))
-
-    if len(stored) == len(examples):
-        vectors = np.array([vector for _, vector in stored])
-    else:
-        fields = model.field_vectors(records, stored=snapshot.stored_vectors)
-        shares = model.parts(fields, query.field_weights)
-        sums = shares.sum(0)
-        vectors = unit(sums)
-        for position, vector in stored:
-            vectors[position] = vector
-    if len(examples) == 1 and not needs_fields:
-        return Resolved(_known(vectors[0]), None, ids, brought)
-
-    signs = np.full(len(examples), 1 / len(positive), np.float32)
-    signs[len(positive) :] = -1 / max(len(examples) - len(positive), 1)
-    _known(signs[: len(positive)] @ vectors[: len(positive)])
-    mean = signs @ vectors
-    if (length := float(np.linalg.norm(mean))) < 1e-5:
-        raise BadInput("`negative` cancels `positive`, which leaves nothing to ask", "negative")
-    if not needs_fields:
-        return Resolved(mean / length, None, ids, brought)
-    scales = signs / np.maximum(np.linalg.norm(sums, axis=1), 1e-10) / length
-    return Resolved(mean / length, scales @ shares, ids, brought)
-
-
-def _known(vector: Floats) -> Floats:
-    if not np.count_nonzero(vector):
-        raise BadInput("the model knows none of the query's values, so it has no vector", "record")
-    return vector
-
-
-def _given_vector(snapshot: Snapshot, numbers: list[float], needs_fields: bool) -> Floats:
-    if needs_fields:
-        raise BadInput("a `vector` has no fields to weigh or explain", "vector")
-    if len(numbers) != (dim := snapshot.model.schema.model.dim):
-        raise BadInput(f"vector: expected {dim} numbers, got {len(numbers)}", "vector")
-    vector = np.array(numbers)
-    if not (largest := np.abs(vector).max()):
-        raise BadInput("vector: zeros have no direction", "vector")
-    return unit(vector / largest).astype(np.float32)  # type: ignore[no-any-return]
-
-
-def _id(raw: Any, key: str) -> str:
-    try:
-        return parse_id(raw)
-    except Feat2VecError as error:
-        raise error.at(key, key) from None
-
-
 def _banned(snapshot: Snapshot, table: str, target: str, query: Query, resolved: Resolved) -> Ints:
     ids = resolved.ids if target == table else []
     if query.exclude:
         is_table = target in snapshot.schema.tables
-        ids = ids + [_id(one, "exclude") if is_table else clean_text(one) for one in query.exclude]
+        ids = ids + [
+            id_in("exclude", one) if is_table else clean_text(one) for one in query.exclude
+        ]
     banned = np.array([fingerprint(key) for key in ids], np.int64) if ids else NONE
     if not query.exclude_seen or query.positive or not snapshot.schema.linked:
         return banned

@@ -38,6 +38,9 @@ class Segment:
         self._ids, self._id_offsets = arrays["ids"].data, arrays["ids/offsets"].data
         self._selections: dict[bytes, Selection] = {}
         self._cached_bytes = 0
+        self._buffers: Arrays = {}
+        self.is_sorted = path is not None
+        """By id, as a base is: then rows break ties as ids would."""
 
     @classmethod
     def open(cls, path: Path) -> "Segment":
@@ -47,7 +50,11 @@ class Segment:
         return len(self.vectors)
 
     def id(self, row: int) -> str:
-        return str(self._ids[self._id_offsets[row] : self._id_offsets[row + 1]], "utf-8")
+        return self.ids([row])[0]
+
+    def ids(self, rows: Iterable[int]) -> list[str]:
+        texts, offsets = self._ids, self._id_offsets
+        return [str(texts[offsets[row] : offsets[row + 1]], "utf-8") for row in rows]
 
     def record(self, row: int) -> Record:
         start, end = self.arrays["records/offsets"][row : row + 2]
@@ -94,9 +101,24 @@ class Segment:
         return selection
 
     def extended(self, more: Arrays) -> "Segment":
-        own = {name: self.arrays[name] for name in more}
-        parts = list(_end_to_end([own, more]))
-        return Segment({name: np.concatenate([part[name] for part in parts]) for name in more})
+        """Writes past this segment's end in shared buffers, so that a write does not cost a copy
+        of all before it. Only the first extension can: it takes the buffers along."""
+        buffers, self._buffers, arrays = self._buffers, {}, {}
+        own, tail = _end_to_end([{name: self.arrays[name] for name in more}, more])
+        for name, head in own.items():
+            size = len(head) + len(tail[name])
+            if name not in buffers or len(buffers[name]) < size:
+                buffers[name] = np.empty((2 * size, *head.shape[1:]), head.dtype)
+                buffers[name][: len(head)] = head
+            arrays[name] = buffers[name][:size]
+            arrays[name][len(head) :] = tail[name]
+        (ordered, rows), added = self._by_hash, hash_order(more["hashes"])
+        places = ordered.searchsorted(added["by_hash/sorted"], "right")
+        arrays["by_hash/sorted"] = np.insert(ordered, places, added["by_hash/sorted"])
+        arrays["by_hash/rows"] = np.insert(rows, places, added["by_hash/rows"] + len(self))
+        longer = Segment(arrays)
+        longer._buffers = buffers
+        return longer
 
 
 def segment_arrays(

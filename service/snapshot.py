@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from operator import itemgetter
 
 import numpy as np
@@ -51,7 +52,6 @@ class Part:
         where: Filter | None,
         banned: Ints,
         approach: Approach,
-        all_ties: bool,
     ) -> list[Hit]:
         segment, rankable = self.segment, self.rankable
         among = None if where is None else segment.select(where.name, where.test)
@@ -64,14 +64,12 @@ class Part:
                 return rows[rows != banned_rows[0]]  # type: ignore[no-any-return]
             return rows[~np.isin(rows, banned_rows, kind="table")] if len(banned_rows) else rows
 
-        if all_ties:
-            rows, scores = segment.index.contenders(query, k, among, visible)
-        else:
+        if segment.is_sorted:
             rows, scores = segment.index.top(query, k, among, visible, len(banned_rows), approach)
-        return [
-            (score, segment.id(row), segment, row)
-            for row, score in zip(rows.tolist(), np.minimum(scores, 1).tolist())
-        ]
+        else:
+            rows, scores = segment.index.contenders(query, k, among, visible)
+        found = rows.tolist()
+        return list(zip(np.minimum(scores, 1).tolist(), segment.ids(found), repeat(segment), found))
 
 
 @dataclass(frozen=True)
@@ -93,9 +91,9 @@ class View:
     def top(
         self, query: Floats, k: int, where: Filter | None, banned: Ints, approach: Approach
     ) -> list[Hit]:
-        hits = self.base.top(query, k, where, banned, approach, all_ties=False)
+        hits = self.base.top(query, k, where, banned, approach)
         if self.recent:
-            hits += self.recent.top(query, k, where, banned, approach, all_ties=True)
+            hits += self.recent.top(query, k, where, banned, approach)
             hits.sort(key=itemgetter(1))
             hits.sort(key=itemgetter(0), reverse=True)
         return hits[:k]

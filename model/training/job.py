@@ -36,6 +36,7 @@ class Job:
 
     def train(self, dataset: Dataset) -> Model:
         """`dataset` is the sources, or their merge with what was written over HTTP."""
+        self._means.progress("encoding", 0, 1)
         if corpus := self._schema.corpus:
             from feat2vec.model.corpus.words import train_words
 

@@ -57,7 +57,6 @@ class _Run:
         self._report: dict[str, Any] = {"tasks": [], "curves": [], "epochs": 0, "fit_seconds": 0}
         if self._saved:
             self._report = self._saved.facts["report"]
-        means.progress("encoding", 0, 1)
         self._material = Material(schema, dataset, folder, means.cache)
 
     def train(self) -> Model:

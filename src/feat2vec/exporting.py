@@ -74,7 +74,7 @@ def _known(snapshot: Snapshot, target: str) -> tuple[list[str], Floats]:
         raise BadInput(f"{show(target)} has no vectors; these have: {listed(snapshot.views)}")
     segment = snapshot.views[target].base.segment
     rows = np.flatnonzero(segment.arrays["known"])
-    return [segment.id(row) for row in rows.tolist()], segment.vectors[rows]
+    return segment.ids(rows.tolist()), segment.vectors[rows]
 
 
 Named = Callable[[str], Path]
