@@ -113,18 +113,17 @@ def read_reviews(data: Path) -> tuple[list[dict], list[dict]]:
 def reviews(data: Path) -> None:
     """Review text to stars, without a label."""
     seen, unseen = read_reviews(data)
-    seen, stars = seen[::3], np.array([review["stars"] for review in unseen])
+    seen = [review | {"text": review["text"][:600]} for review in seen[::3]]
+    stars = np.array([review["stars"] for review in unseen])
     fields = {"user_id": "category", "hotel_id": "category", "text": "text", "stars": "number"}
     deep = fields | {
         "text": {"type": "text", "extractor": "cnn"},
         "stars": {"type": "number", "extractor": "mlp"},
     }
     methods = {
-        "feat2vec, nce, cnn": lambda: by_feat2vec(seen, deep, **PAPER, alpha1=0.25, epochs=2),
+        "feat2vec, nce, cnn": lambda: by_feat2vec(seen, deep, **PAPER, alpha1=0.25, epochs=16),
         "feat2vec, defaults": lambda: by_feat2vec(seen, fields),
-        "gensim CBOW": lambda: by_word2vec(
-            [r | {"text": r["text"][:600]} for r in seen], fields, epochs=3
-        ),
+        "gensim CBOW": lambda: by_word2vec(seen, fields, epochs=5),
         "gensim Doc2Vec": lambda: by_doc2vec(seen),
     }
     rows, confusions = [], [{"true stars": true} for true in range(1, 6)]

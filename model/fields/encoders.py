@@ -14,6 +14,8 @@ from feat2vec.model.errors import BadInput
 EMPTY: Bag = ((), ())
 MOST_BINS = 32
 
+Split = Callable[[Any], Sequence[str]]
+
 
 class Encoder:
     size: int
@@ -42,12 +44,14 @@ class Encoder:
 class Vocabulary(Encoder):
     """One row for each known token. Rare tokens weigh more if the state holds `weights`."""
 
-    def __init__(self, state: dict[str, Any], split: Callable[[Any], Sequence[str]]) -> None:
+    def __init__(self, state: dict[str, Any], split: Split, reported: Split | None = None) -> None:
+        """`reported` gives the tokens that count as unknown, if not all do."""
         self.entities = state["tokens"]
         self.size = len(self.entities)
         self.rows = dict(zip(self.entities, range(self.size)))
         self._weights: list[float] | None = state.get("weights")
-        self._split, self.options = split, state.get("options", {})
+        self._split, self._reported = split, reported or split
+        self.options = state.get("options", {})
 
     def encode(self, value: Any) -> Bag:
         rows: list[Any] = list(map(self.rows.get, self._split(value)))
@@ -73,7 +77,7 @@ class Vocabulary(Encoder):
             yield known
 
     def unknown(self, value: Any) -> list[str]:
-        return list(filterfalse(self.rows.__contains__, self._split(value)))
+        return list(filterfalse(self.rows.__contains__, self._reported(value)))
 
 
 class Bins(Encoder):

@@ -16,6 +16,8 @@ from feat2vec.model.fields.encoders import Components, Encoder, Vocabulary
 
 MOST_TOKENS = 300_000
 LONGEST_SEQUENCE = 250
+OPENING = 5
+"""So many first words also pair with the text's start, where a title or a verdict often stands."""
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _RUNS = regex.compile(
@@ -83,7 +85,7 @@ class Text(Textual):
         if self.extractor != "bag":
             return found[: LONGEST_SEQUENCE * (2 if self.tags else 1)]
         if self.ngrams == 2:
-            found += map(" ".join, pairwise(found.copy()))
+            found += [*map(" ".join, pairwise(found)), *map("^ {}".format, found[:OPENING])]
         return list(dict.fromkeys(found))
 
     def vocabulary(self, tokens: Sequence[str], counts: Ints, records: int) -> dict[str, Any]:
@@ -101,4 +103,6 @@ class Text(Textual):
         return Components.centred(values)
 
     def encoder(self, state: dict[str, Any]) -> Encoder:
-        return Vocabulary(state, self.tokens) if self.has_tokens else Components(state)
+        if not self.has_tokens:
+            return Components(state)
+        return Vocabulary(state, self.tokens, self.model_copy(update={"ngrams": 1}).tokens)

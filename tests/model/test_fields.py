@@ -146,3 +146,9 @@ def test_a_number_blends_its_two_nearest_bins():
     assert encoder.encode(12.5) == ((1, 2), (0.75, 0.25))
     assert encoder.encode(-5) == ((0,), (1.0,))
     assert encoder.encode(99) == ((2,), (1.0,))
+
+
+def test_pairs_include_the_opening_but_are_never_reported_as_unknown():
+    field = Text(ngrams=2)
+    assert field.tokens("Not good") == ["not", "good", "not good", "^ not", "^ good"]
+    assert field.encoder({"tokens": ["not"]}).unknown("Not good") == ["good"]
