@@ -61,7 +61,9 @@ def count(stream: Stream, corpus: Corpus, seed: int) -> Counts:
         raise BadInput(f"{corpus.source}: no sentence has two known words; put one on each line")
     levels = np.log(np.maximum(sums, 1) / sums[is_word].sum() ** 0.5).astype(np.float32)
     rows = left.finish(), right.finish(), counts.finish()
-    return Counts(vocabularies, groups, *rows, levels if corpus.smoothing else None)
+    return Counts(
+        vocabularies, groups, *rows, levels if corpus.smoothing else None
+    ).without_unused()
 
 
 def _totals(stream: Stream, occurrences: Ints, fields: list[str]) -> dict[str, Counter[str]]:

@@ -1,14 +1,14 @@
 """Rows of variables, each with how often it was observed: what the factorization machine fits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feat2vec.model.bags import Bags, Floats
-from feat2vec.model.errors import Feat2VecError
+from feat2vec.model.bags import Bags, Floats, tally
+from feat2vec.model.errors import BadInput, Feat2VecError
 from feat2vec.model.fields.category import Category
 from feat2vec.model.fields.ref import parse_id
 
@@ -29,6 +29,26 @@ class Counts:
     counts: Floats
     levels: Floats | None
     """For each group. A row's two add up to the log of the count that chance would give it."""
+
+    def without_unused(self) -> "Counts":
+        """A variable that is in no row would keep its random start, and seem to be known."""
+        size = sum(map(len, self.vocabularies.values()))
+        in_rows = tally(self.left, len(self.groups)) + tally(self.right, len(self.groups))
+        parts = self.groups.parts(np.flatnonzero(in_rows), 1 << 18)
+        is_used = sum((part.counts(size) for part in parts), np.zeros(size)) > 0
+        if is_used.all():
+            return self
+        numbers, flags = (np.cumsum(is_used) - 1).astype(np.int32), iter(is_used.tolist())
+        kept = {
+            field: [n for n in names if next(flags)] for field, names in self.vocabularies.items()
+        }
+        if not kept[WORD]:
+            raise BadInput("no row of counts names a word")
+        used = (
+            part.keep(is_used[part.rows]) for part in self.groups.parts(np.arange(len(self.groups)))
+        )
+        groups = Bags.joined(replace(part, rows=numbers[part.rows]) for part in used)
+        return replace(self, vocabularies=kept, groups=groups)
 
 
 def first_variables(vocabularies: Vocabularies) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """Counts made elsewhere, in the files of the original attr2vec."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,6 +22,8 @@ from feat2vec.model.sources.files import open_text
 from feat2vec.model.spool import Spool, slices, spooled_zeros
 
 TYPES = {"0": WORD, "2": "pos", "5": CONTEXT}
+_ENTRY = re.compile(r'(?P<symbol>.+)([,;\t]) *"?(?P<id>[0-9]+)"? *\2 *"?(?P<type>\w+)"?[,;]*')
+"""Read from the right, as the original does not escape quotes or commas in a symbol."""
 LARGEST_COUNT, LARGEST_VALUE = 1e30, 100
 
 
@@ -54,7 +57,7 @@ def read_libfm(paths: Sequence[Path], names: Path, attributes: Sequence[str]) ->
     right[:], order, observed = len(counts), left.finish(), counts.finish()
     for array in (order, observed):
         np.random.default_rng(0).shuffle(array)
-    return Counts(vocabularies, groups, order, right, observed, None)
+    return Counts(vocabularies, groups, order, right, observed, None).without_unused()
 
 
 def _row(cells: list[str], variables: dict[int, int]) -> tuple[float, Bag]:
@@ -81,7 +84,7 @@ def _read_names(
     seen: set[int] = set()
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
-            if not line.replace(",", "").strip():
+            if not line.strip(" ,;\t\r\n"):
                 continue
             try:
                 symbol, key, kind = _entry(line)
@@ -109,11 +112,9 @@ def _read_names(
 
 
 def _entry(line: str) -> tuple[str, int, str]:
-    """Split from the right, as the original does not escape quotes or commas in a symbol."""
-    symbol, key, kind = (["", "", *line.rsplit(",", 2)])[-3:]
-    key, kind = key.strip(' "'), kind.strip().strip('"')
-    if not key.isdecimal() or not kind.isalnum() or kind == "id":
+    if not (entry := _ENTRY.fullmatch(line.rstrip())) or entry["type"] == "id":
         raise BadInput(f'expected `"symbol",id,type`, got {show(line.strip())}')
+    symbol, key, kind = entry.group("symbol", "id", "type")
     if len(symbol) > 2 and symbol[0] == symbol[-1] == '"':
         symbol = symbol[1:-1].replace('""', '"')
     kind = TYPES.get(kind, f"type{kind}" if kind.isdecimal() else kind)

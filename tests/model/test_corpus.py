@@ -1,4 +1,5 @@
 import random
+import re
 from collections import Counter
 
 import numpy as np
@@ -91,8 +92,16 @@ def test_spacy_tags_and_parses_plain_text(tmp_path, pipeline):
     assert any("prep_with_telescopes" in row for row in rows)
 
 
-def test_libfm_counts_are_read_as_they_are(tmp_path):
-    (tmp_path / "names.csv").write_text(NAMES)
+def test_a_word_that_stands_alone_is_unknown(tmp_path):
+    (tmp_path / "a.txt").write_text("b c\na\nc d")
+    model = feat2vec.train({"corpus": {"source": str(tmp_path / "a.txt")}})
+    assert model.embed([{"word": word} for word in "abcd"]).any(axis=1).tolist() == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_libfm_counts_are_read_as_they_are(tmp_path, separator):
+    names = re.sub(r",(?=\d)", separator, NAMES + '"JJ",9,2\n')
+    (tmp_path / "names.csv").write_text(names.replace("\n", f"{separator}\n"))
     rows = counted(tmp_path, "2.5 0:1.0 4:1.0 1:2.0\n\n1 2:1 3:1\n", names="names.csv")
     assert rows == {"NN cat dog": 2.5, ", nsubj_dog": 1}
     model = feat2vec.train(
