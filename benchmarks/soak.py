@@ -61,6 +61,8 @@ def past_the_limits() -> dict[str, tuple[str, dict]]:
         "7 million in $in": ("/similar", {"id": 1, "filter": {"price": {"$in": [1] * 7_000_000}}}),
         "filter 200 deep": ("/similar", {"id": 1, "filter": deep}),
         "a million clauses": ("/similar", {"id": 1, "filter": {"$or": [{"price": 1}] * 1_000_000}}),
+        "a million unknown keys": ("/similar", dict.fromkeys(map(str, range(1_000_000)), 1)),
+        "200,000 unknown keys": ("/similar", dict.fromkeys(map(str, range(200_000)), 1)),
         "k of a billion": ("/similar", {"id": 1, "k": 10**9}),
         "1,000 images": ("/embed", {"records": [image(b"a")] * 1000}),
         "image of 11 MiB": ("/embed", {"records": [image(bytes(11 << 20))]}),

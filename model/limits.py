@@ -6,6 +6,9 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Limits:
     body_bytes: int = 16 << 20
+    body_values: int = 2_000_000
+    body_keys: int = 250_000
+    """With its lists and objects."""
     records: int = 1_000
     queries: int = 100
     images: int = 32

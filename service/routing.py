@@ -4,6 +4,7 @@ with orjson and one pydantic call, and without dependency injection."""
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import orjson
 import pydantic
 from fastapi.routing import APIRoute
@@ -80,7 +81,21 @@ async def _read_body(scope: Scope, receive: Receive) -> bytes:
     raise TooLarge(f"the body is larger than {LIMITS.body_bytes >> 20} MiB")
 
 
+def _check_parts(body: bytes) -> None:
+    """Before parsing, which turns each few bytes such as `{},` into a hundred."""
+    values, keys = body.count(b","), sum(map(body.count, (b":", b"[", b"{")))
+    if values > LIMITS.body_values or keys > LIMITS.body_keys:
+        marks = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+        outside_texts = marks[~np.logical_xor.accumulate(marks == ord('"'))].tobytes()
+        if outside_texts.count(b",") > LIMITS.body_values:
+            raise TooLarge(f"the body holds more than {LIMITS.body_values:,} values")
+        if sum(map(outside_texts.count, (b":", b"[", b"{"))) > LIMITS.body_keys:
+            raise TooLarge(f"the body holds more than {LIMITS.body_keys:,} keys, lists and objects")
+
+
 def _validate(shape: type[pydantic.BaseModel], body: bytes) -> pydantic.BaseModel:
+    if len(body) > LIMITS.body_keys:
+        _check_parts(body)
     try:
         return shape.model_validate(orjson.loads(body))
     except orjson.JSONDecodeError as error:

@@ -190,3 +190,12 @@ def test_a_body_without_a_length_is_limited_too(shop):
     assert (
         shop.http.post("/embed", content=(b" " * (1 << 20) for _ in range(17))).status_code == 413
     )
+
+
+def test_a_body_of_too_many_parts_is_refused_but_their_marks_in_text_are_not(shop):
+    for records, cause in [
+        ([{}] * 300_000, "keys, lists"),
+        ([{"tags": [1] * 2_100_000}], "2,000,000"),
+    ]:
+        assert cause in shop.ask("POST", "/embed", {"records": records}, 413)["message"]
+    shop.ask("POST", "/embed", {"records": [{"title": '\\"{[:,\\' * 10_000}] * 20})
