@@ -164,4 +164,11 @@ def _postgresql(address: sa.URL) -> sa.Engine:
     # Without these, a database that vanishes holds a request for many minutes.
     patience = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
     options = {name: value for name, value in patience.items() if name not in address.query}
-    return sa.create_engine(address, connect_args=options, pool_pre_ping=True, hide_parameters=True)
+    return sa.create_engine(
+        address,
+        connect_args=options,
+        pool_pre_ping=True,
+        hide_parameters=True,
+        # At a stricter default, a writer would not see what was committed while it waited its turn.
+        isolation_level="READ COMMITTED",
+    )

@@ -43,6 +43,7 @@ def serve(settings: Settings) -> None:
             ws="none",
             timeout_keep_alive=75,  # longer than a load balancer's, which then closes first
             timeout_graceful_shutdown=20,
+            timeout_worker_healthcheck=60,  # else one that loads a large vocabulary is killed
         )
 
 

@@ -50,8 +50,10 @@ def balancer(folder, servers):
     """nginx with the compose profile's config, but for its addresses."""
     program, port = shutil.which("nginx") or missing("nginx"), free_port()
     config = (Path(__file__).parent.parent / "nginx.conf").read_text()
-    upstreams = "".join(f"server 127.0.0.1:{server.port};" for server in servers)
-    config = re.sub(r"resolver .*\s*server .* resolve;", upstreams, config)
+    upstreams = "".join(rf"server 127.0.0.1:{server.port} \1" for server in servers)
+    config = re.sub(
+        r"server replica:8000 resolve(.*)", upstreams, re.sub("resolver .*", "", config)
+    )
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     own = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
     config = config.replace("listen 8000;", f"listen 127.0.0.1:{port};").replace(

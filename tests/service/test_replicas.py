@@ -1,4 +1,5 @@
 import fsspec
+import httpx
 import pytest
 
 from feat2vec import workflows
@@ -38,6 +39,17 @@ def test_a_promotion_and_a_killed_replica_lose_no_write(tmp_path, postgres):
             eventually(lambda: len(written) > count + 10)
         assert failures == []
         assert lost(second, written) == set()
+
+
+def test_the_balancer_goes_on_searching_while_writes_fail(tmp_path, postgres):
+    with cluster(tmp_path, postgres.new_database()) as (_, _, url):
+        postgres.stop()
+        try:
+            for _ in range(3):
+                assert httpx.delete(f"{url}/tables/items/records/i0").status_code == 503
+            assert httpx.post(f"{url}/similar", json={"id": "i0"}).status_code == 200
+        finally:
+            postgres.start()
 
 
 def test_a_host_copies_the_model_and_index_and_mends_its_copy(hosts):

@@ -5,6 +5,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 from alembic import command
 from alembic.script import ScriptDirectory
@@ -229,3 +230,21 @@ def test_migrations_match_the_tables_and_survive_a_race(site):
         config = alembic_config(connection)
         command.check(config)
     assert ScriptDirectory.from_config(config).get_current_head() == HEAD
+
+
+def test_writers_take_turns_whatever_the_databases_default_isolation(tmp_path, postgres):
+    url = postgres.new_database()
+    with psycopg.connect(url, autocommit=True) as connection:
+        name = url.rpartition("/")[2]
+        connection.execute(
+            f"ALTER DATABASE {name} SET default_transaction_isolation = serializable"
+        )
+    site = Site(tmp_path, url).fill()
+    try:
+        site.train()
+        server = site.serve()
+        with ThreadPoolExecutor(4) as pool:
+            answers = list(pool.map(server.put, data.items(60)))
+        assert sorted(answer["revision"] for answer in answers) == list(range(1, 61))
+    finally:
+        site.close()
