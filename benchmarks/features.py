@@ -286,7 +286,7 @@ class Timing:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", nargs="+", type=int, default=[2000, 100_000])
+    parser.add_argument("--sizes", nargs="+", type=int, default=[2000, 50_000])
     rows = []
     for size in parser.parse_args().sizes:
         with harness.scratch() as folder:
