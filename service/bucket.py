@@ -36,8 +36,8 @@ class Bucket:
 
     @contextmanager
     def _at(self, name: str) -> Iterator[tuple[Any, str]]:
-        files, root = self._opened
         try:
+            files, root = self._opened
             yield files, f"{root}/{name}"
         except Feat2VecError:
             raise

@@ -1,6 +1,8 @@
 """Settings, each a flag and a `FEAT2VEC_*` variable."""
 
 import ipaddress
+import os
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -21,9 +23,11 @@ class Storage(BaseSettings):
     def open(self) -> "Home":
         from feat2vec.service.home import Home
 
-        return Home(
-            self.home, self.database_url.get_secret_value(), self.bucket_url.get_secret_value()
-        )
+        urls = self.database_url.get_secret_value(), self.bucket_url.get_secret_value()
+        home = Home(self.home, *urls)
+        # Data that does not fit in memory lies in temporary files, and /tmp may be memory itself.
+        tempfile.tempdir = os.environ.get("TMPDIR") or str(home.path)
+        return home
 
     def environment(self) -> dict[str, str]:
         """The variables that give another process these settings."""

@@ -2,25 +2,25 @@
 its own batch; then all take all those steps, in the same order."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import orjson
 import torch
 import torch.distributed as dist
 
-from feat2vec.model.errors import BadInput, Unavailable
+from feat2vec.model.errors import BadInput, Unavailable, listed
 from feat2vec.model.spool import AnyArray, Spool, slices
 from feat2vec.model.training.bundle import Bundle
 from feat2vec.model.training.means import Device
-from feat2vec.model.training.optimiser import Gradient, Gradients
+from feat2vec.model.training.optimiser import Gradients
+from feat2vec.model.training.parcel import Parameters, Parcel
 
 PATIENCE = timedelta(days=1)
 """The others wait while the lead reads and encodes. A rank that dies is noticed at once."""
-ABSENT, DENSE = -2, -1
 
 Step = tuple[float, Gradients]
 """A batch's loss, and its gradients."""
@@ -32,6 +32,8 @@ class Team:
     rank, size, bytes_sent, steps = 0, 1, 0, 0
 
     def __init__(self, device: Device = "cpu") -> None:
+        if device not in get_args(Device):
+            raise BadInput(f"the devices are: {listed(get_args(Device))}")
         if device == "cuda" and not torch.cuda.is_available():
             raise BadInput("--device cuda: torch finds no GPU, or was built without CUDA")
         has_gpu = device != "cpu" and torch.cuda.is_available()
@@ -49,7 +51,7 @@ class Team:
     def share_bundle(self, bundle: Bundle) -> Bundle:
         return bundle
 
-    def exchange(self, step: Step, parameters: Mapping[str, torch.Tensor]) -> list[Step]:
+    def exchange(self, step: Step, parameters: Parameters) -> list[Step]:
         """Every rank's step."""
         return [step]
 
@@ -84,66 +86,21 @@ class Ranks(Team):
                 received.append(piece)
         return received.finish().reshape(shape) if self.rank else np.asarray(array)
 
-    def exchange(self, step: Step, parameters: Mapping[str, torch.Tensor]) -> list[Step]:
-        """Only touched rows travel, as 32-bit row numbers and 16-bit values."""
-        loss, gradients = step
-        counts = [_count(gradients.get(name)) for name in parameters]
-        header = torch.tensor([loss, *counts], dtype=torch.float64)
+    def exchange(self, step: Step, parameters: Parameters) -> list[Step]:
+        own = Parcel.of(step[1], parameters)
+        header = torch.tensor([step[0], *own.counts], dtype=torch.float64)
         headers, steps = [torch.empty_like(header) for _ in range(self.size)], []
         with _noticing_losses():
             dist.all_gather(headers, header)
-            parcels = [_Parcel(each[1:].long().tolist(), parameters) for each in headers]
-            parcels[self.rank].pack(gradients)
-            sent = [dist.broadcast(p.data, rank, async_op=True) for rank, p in enumerate(parcels)]
-            for each, parcel, sending in zip(headers, parcels, sent):
-                assert sending is not None
-                sending.wait()
-                steps.append((float(each[0]), parcel.unpack()))
-        self.bytes_sent += (header.nbytes + parcels[self.rank].data.nbytes) * (self.size - 1)
+        for rank, (loss, *counts) in enumerate(each.tolist() for each in headers):
+            parcel = own if rank == self.rank else Parcel.empty(list(map(int, counts)), parameters)
+            with _noticing_losses():
+                for tensor in filter(torch.numel, (parcel.rows, parcel.values)):
+                    dist.broadcast(tensor, rank)
+            steps.append((loss, parcel.unpack(parameters)))
+        self.bytes_sent += (header.nbytes + own.rows.nbytes + own.values.nbytes) * (self.size - 1)
         self.steps += 1
         return steps
-
-
-class _Parcel:
-    """One rank's gradients in one buffer, and views of its parts."""
-
-    def __init__(self, counts: list[int], parameters: Mapping[str, torch.Tensor]) -> None:
-        present = {name: count for name, count in zip(parameters, counts) if count != ABSENT}
-        shapes = [
-            parameters[name].shape
-            if count == DENSE
-            else torch.Size([count, parameters[name].shape[1]])
-            for name, count in present.items()
-        ]
-        rows, values = [max(count, 0) for count in present.values()], [s.numel() for s in shapes]
-        size, device = 4 * sum(rows) + 2 * sum(values), next(iter(parameters.values())).device
-        self.data = torch.empty(size + 4, dtype=torch.uint8, device=device)
-        each_rows = self.data[: 4 * sum(rows) + 4].view(torch.int32)[1:].split(rows) if rows else ()
-        each_values = (
-            self.data[4 * sum(rows) + 4 :].view(torch.bfloat16).split(values) if rows else ()
-        )
-        self._views = {
-            name: Gradient(None if count == DENSE else own_rows, own_values.view(shape))
-            for (name, count), shape, own_rows, own_values in zip(
-                present.items(), shapes, each_rows, each_values
-            )
-        }
-
-    def pack(self, gradients: Gradients) -> None:
-        for name, view in self._views.items():
-            for target, source in zip(view, gradients[name]):
-                if target is not None and source is not None:
-                    target.copy_(source)
-
-    def unpack(self) -> Gradients:
-        return {
-            name: Gradient(None if rows is None else rows.long(), values.float())
-            for name, (rows, values) in self._views.items()
-        }
-
-
-def _count(gradient: Gradient | None) -> int:
-    return ABSENT if gradient is None else DENSE if gradient.rows is None else len(gradient.rows)
 
 
 @contextmanager

@@ -72,7 +72,7 @@ def _least_probes(lists: Any, queries: Floats, neighbours: Floats) -> int:
     nearness = queries @ lists.quantizer.reconstruct_n().T
     of_home = np.take_along_axis(nearness, homes.reshape(len(queries), -1), axis=1)
     places = (nearness[:, None] >= of_home[..., None]).sum(axis=2)
-    return int(np.quantile(places, LISTS_RECALL, method="higher"))
+    return int(np.quantile(places, LISTS_RECALL)) + 1
 
 
 def _usual_error(lists: Any, vectors: Floats, queries: Floats, probes: int) -> float:

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import tempfile
 from collections.abc import Callable
 from functools import wraps
 from inspect import signature
@@ -243,8 +242,6 @@ def _train(home: "Home", config: Path, **flags: Any) -> None:
     from feat2vec import display, workflows
 
     options = workflows.Options(**flags)
-    # Data that does not fit in memory lies in temporary files, and /tmp may be memory itself.
-    tempfile.tempdir = os.environ.get("TMPDIR") or str(home.path)
     with display.progress_bar() as progress:
         model, changes, regressions = workflows.train(home, config, options, progress)
     display.print_report(model.report)

@@ -200,4 +200,5 @@ def _settle(home: Home) -> None:
         time.sleep(0.02)
     for entry in Registry(home.database).history()[2:]:
         if not shelf.is_held(home, entry.version):
-            home.remove(home.indexes / entry.version)
+            with suppress(Unavailable):  # the promotion has taken place, and the next tries again
+                home.remove(home.indexes / entry.version)

@@ -65,3 +65,17 @@ def test_a_large_table_is_indexed_and_searched_through_the_product(sqlite_site):
         query = {"record": data.item(number), "filter": {"in_stock": True}}
         found.append(len(set(server.ids(**query)) & set(server.ids(**query, exact=True))))
     assert np.mean(found) >= 9.8
+
+
+@pytest.mark.parametrize(("dim", "distinct"), [(2, 12_000), (7, 3), (300, 12_000)])
+def test_any_length_and_any_repeats_can_be_indexed(tmp_path, dim, distinct):
+    draw = np.random.default_rng(0)
+    vectors = unit(draw.normal(size=(distinct, dim))).astype(np.float32)[
+        np.arange(12_000) % distinct
+    ]
+    vectors[::5] = 0
+    save_arrays(tmp_path / "0.safetensors", {"vectors": vectors, "probes": vectors[:0]})
+    building.build(tmp_path / "0.safetensors", has_graph=False)
+    built = index.Index(vectors, tmp_path / "0.safetensors")
+    found = [built.top(q, 10)[1] >= np.sort(vectors @ q)[-10] - 1e-6 for q in vectors[1:400:5]]
+    assert np.mean(found) >= 0.98
