@@ -57,13 +57,14 @@ class Part:
         among = None if where is None else segment.select(where.name, where.test)
         banned_rows = segment.find_all(banned) if len(banned) else banned
 
-        def visible(rows: Ints) -> Ints:
-            if rankable is not None:
-                rows = rows[rankable[rows]]
-            if len(banned_rows) == 1:
-                return rows[rows != banned_rows[0]]  # type: ignore[no-any-return]
-            return rows[~np.isin(rows, banned_rows, kind="table")] if len(banned_rows) else rows
+        def is_visible(rows: Ints) -> Mask:
+            if len(banned_rows) <= 1:
+                shown: Mask = rows != (banned_rows[0] if len(banned_rows) else -1)
+            else:
+                shown = np.isin(rows, banned_rows, invert=True, kind="table")
+            return shown if rankable is None else shown & rankable[rows]
 
+        visible = is_visible if len(banned_rows) or rankable is not None else None
         if segment.is_sorted:
             rows, scores = segment.index.top(query, k, among, visible, len(banned_rows), approach)
         else:

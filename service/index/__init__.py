@@ -29,8 +29,10 @@ MOST_PACKED_BYTES = 8 << 20
 Approach = Literal["near", "far", "exact"]
 """`near` is for a whole record of the same table; `far` for queries unlike any stored vector,
 such as a partial record or a user."""
-Proposal = tuple[Ints, float]
-"""Candidates, and by how much their codes may have misjudged a score."""
+Proposal = tuple[Ints, Floats]
+"""Candidates, best first, and the scores that their codes give."""
+Visible = Callable[[Ints], Mask]
+"""Which of some rows may be returned."""
 
 
 class Effort(NamedTuple):
@@ -39,22 +41,6 @@ class Effort(NamedTuple):
     graph_steps: int | None
     near_lists: int
     far_lists: int
-    list_error: float
-
-
-class _Bytes:
-    """FAISS's codes of eight bits, in a graph or in a row."""
-
-    def __init__(self, index: Any, codes: Any) -> None:
-        steps = faiss.vector_to_array(codes.sq.trained)[codes.d :] / 255
-        self.index, self.blur = index, 2 * float(np.sqrt(np.mean(steps**2) / 12))
-
-    @classmethod
-    def of(cls, vectors: Floats) -> "_Bytes":
-        index = faiss.index_factory(vectors.shape[1], "SQ8", faiss.METRIC_INNER_PRODUCT)
-        index.train(vectors)
-        index.add(vectors)
-        return cls(index, index)
 
 
 class Selection:
@@ -64,7 +50,7 @@ class Selection:
         self.mask = mask
         self.count = int(np.count_nonzero(mask))
         self.scans = 0
-        self.packed: _Bytes | None = None
+        self.packed: Any = None
 
     @cached_property
     def rows(self) -> Ints:
@@ -79,26 +65,27 @@ class Index:
     def __init__(self, vectors: Floats, path: Path | None = None) -> None:
         self.vectors = vectors
         self._lists: Any = None
-        self._graph: _Bytes | None = None
+        self._graph: Any = None
         if path is not None and path.with_suffix(".lists").exists():
             self._effort = Effort(**orjson.loads(path.with_suffix(".json").read_bytes()))
             self._lists = faiss.read_index(str(path.with_suffix(".lists")))
             self._list_count = self._lists.nlist
             if self._effort.graph_steps is not None:
-                graph = faiss.read_index(str(path.with_suffix(".graph")), faiss.IO_FLAG_MMAP_IFC)
-                self._graph = _Bytes(graph, faiss.downcast_index(graph.storage))
+                self._graph = faiss.read_index(
+                    str(path.with_suffix(".graph")), faiss.IO_FLAG_MMAP_IFC
+                )
 
     def top(
         self,
         query: Floats,
         k: int,
         among: Selection | None = None,
-        visible: Callable[[Ints], Ints] | None = None,
+        visible: Visible | None = None,
         hidden: int = 0,
         approach: Approach = "far",
     ) -> tuple[Ints, Floats]:
-        """The best k rows, best first and ties by row. `visible` drops rows that may not be
-        returned; `hidden` guesses how many of the best it will drop."""
+        """The best k rows, best first and ties by row. `hidden` guesses how many of the best
+        are not visible."""
         count = len(self.vectors) if among is None else among.count
         width = k + k // 4 + 3 + hidden
         while (
@@ -106,30 +93,28 @@ class Index:
             and approach != "exact"
             and count > max(EXACT_SELECTION, 8 * width)
         ):
-            rows, blur = self._nearby(query, width, among, approach) or self._scan(
+            rows, guesses = self._nearby(query, width, among, approach) or self._scan(
                 query, width, among
             )
+            scores = np.vecdot(self.vectors.take(rows, axis=0), query)
+            doubt = _best_beyond(scores, guesses) if len(rows) > k else np.inf
             if visible is not None:
-                rows = visible(rows)
-            if len(rows) > k:
-                scores = np.vecdot(self.vectors.take(rows, axis=0), query)
-                order = np.lexsort((rows, -scores))
-                # If the codes cannot tell the k-th from the last few, a better one may lie beyond.
-                last = scores[-1 - (len(rows) - k) // 4 :].tolist()
-                if scores[order[k - 1]] - sum(last) / len(last) > blur:
-                    return rows[order[:k]], scores[order[:k]]
+                rows, scores = rows[shown := visible(rows)], scores[shown]
+            best = np.lexsort((rows, -scores))[:k]
+            if len(best) == k and scores[best[-1]] > doubt:
+                return rows[best], scores[best]
             width *= 4
         rows, scores = self.contenders(query, k, among, visible)
         order = np.argsort(-scores, kind="stable")[:k]
         return rows[order], scores[order]
 
     def contenders(
-        self, query: Floats, k: int, among: Selection | None, visible: Callable[[Ints], Ints] | None
+        self, query: Floats, k: int, among: Selection | None, visible: Visible | None
     ) -> tuple[Ints, Floats]:
         """By brute force, every row that scores as well as the k-th."""
         rows = np.arange(len(self.vectors)) if among is None else among.rows
         if visible is not None:
-            rows = visible(rows)
+            rows = rows[visible(rows)]
         if len(rows) * 4 < len(self.vectors):
             scores = np.vecdot(self.vectors.take(rows, axis=0), query)
         else:
@@ -156,33 +141,45 @@ class Index:
             and approach == "near"
             and steps * ROWS_PER_GRAPH_STEP < min(lists_cost, scan_cost)
         ):
-            rows = _search(self._graph.index, query, asked, graph_parameters(steps))
-            blur = self._graph.blur
+            rows, guesses = _search(self._graph, query, asked, graph_parameters(steps))
         elif lists_cost < scan_cost:
-            rows = _search(self._lists, query, COARSE * asked, _list_parameters(probes))
-            width, blur = COARSE * width, 2 * effort.list_error
+            rows, guesses = _search(self._lists, query, COARSE * asked, _list_parameters(probes))
+            width *= COARSE
         else:
             return None
         if rows[-1] < 0:
             return None
         if among is not None:
-            rows = rows[among.mask[rows]][:width]
-        return (rows, blur) if len(rows) == width else None
+            passing = among.mask[rows].nonzero()[0][:width]
+            rows, guesses = rows[passing], guesses[passing]
+        return (rows, guesses) if len(rows) == width else None
 
     def _scan(self, query: Floats, width: int, among: Selection | None) -> Proposal:
-        parameters = faiss.SearchParametersIVF(nprobe=self._list_count)
         if among is not None:
             among.scans += 1
             if among.scans == 2 and self._can_pack(among):  # what came twice will come again
-                among.packed = _Bytes.of(self.vectors.take(among.rows, axis=0))
+                packed = faiss.index_factory(len(query), "SQ8", faiss.METRIC_INNER_PRODUCT)
+                packed.train(vectors := self.vectors.take(among.rows, axis=0))
+                packed.add(vectors)
+                among.packed = packed
             if among.packed is not None:
-                return among.rows[_search(among.packed.index, query, width)], among.packed.blur
-            parameters.sel = among.selector
-        rows = _search(self._lists, query, COARSE * width, parameters)
-        return rows[rows >= 0], 2 * self._effort.list_error
+                rows, guesses = _search(among.packed, query, width)
+                return among.rows[rows], guesses
+        every_list = faiss.SearchParametersIVF(
+            nprobe=self._list_count, sel=among and among.selector
+        )
+        rows, guesses = _search(self._lists, query, COARSE * width, every_list)
+        return rows[rows >= 0], guesses[rows >= 0]
 
     def _can_pack(self, among: Selection) -> bool:
         return among.count * len(self.vectors.T) <= MOST_PACKED_BYTES
+
+
+def _best_beyond(scores: Floats, guesses: Floats) -> float:
+    """The score that a row which was not proposed might have: that of the last few that were, and
+    as much again as their codes have erred."""
+    errors, last = (scores - guesses).tolist(), scores[-1 - len(scores) // 8 :].tolist()
+    return float(sum(last) / len(last) + (max(errors) - min(errors)) / 2 + 1e-6)
 
 
 def use_one_thread() -> None:
@@ -190,10 +187,10 @@ def use_one_thread() -> None:
     faiss.omp_set_num_threads(1)
 
 
-def _search(index: Any, query: Floats, k: int, parameters: Any = None) -> Ints:
+def _search(index: Any, query: Floats, k: int, parameters: Any = None) -> Proposal:
     scores, rows, pointer = np.empty(k, np.float32), np.empty(k, np.int64), faiss.swig_ptr
     index.search_c(1, pointer(query), k, pointer(scores), pointer(rows), parameters)
-    return rows
+    return rows, scores
 
 
 @lru_cache(1024)

@@ -41,7 +41,7 @@ def build(path: Path, has_graph: bool) -> None:
         steps = _least_steps(graph, vectors, near, scores[: len(near), -1:])
     probes = _least_probes(lists, near, vectors[truth[: len(near)]])
     far_probes = max(_least_probes(lists, far, vectors[truth[len(near) :]]), probes)
-    effort = Effort(steps, probes, far_probes, _usual_error(lists, vectors, near, probes))
+    effort = Effort(steps, probes, far_probes)
     path.with_suffix(".json").write_bytes(orjson.dumps(effort._asdict()))
 
 
@@ -73,15 +73,6 @@ def _least_probes(lists: Any, queries: Floats, neighbours: Floats) -> int:
     of_home = np.take_along_axis(nearness, homes.reshape(len(queries), -1), axis=1)
     places = (nearness[:, None] >= of_home[..., None]).sum(axis=2)
     return int(np.quantile(places, LISTS_RECALL)) + 1
-
-
-def _usual_error(lists: Any, vectors: Floats, queries: Floats, probes: int) -> float:
-    """Of the codes' scores, among one query's best."""
-    if not len(queries):
-        return 0.0
-    guessed, rows = lists.search(queries, 40, params=faiss.SearchParametersIVF(nprobe=probes + 3))
-    errors = np.where(rows >= 0, guessed - np.vecdot(vectors[rows], queries[:, None]), np.nan)
-    return float(np.nanmean(np.nanstd(errors, axis=1)))
 
 
 def _least_steps(graph: Any, vectors: Floats, queries: Floats, least_scores: Floats) -> int:

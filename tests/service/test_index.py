@@ -53,7 +53,7 @@ def test_ties_go_by_row_however_many_they_are(built):
 
 def test_k_results_come_back_although_the_nearest_are_all_hidden(built):
     hidden = np.argsort(-VECTORS @ NEAR[0])[:500]
-    rows, _ = built.top(NEAR[0], 10, visible=lambda rows: rows[~np.isin(rows, hidden)])
+    rows, _ = built.top(NEAR[0], 10, visible=lambda rows: ~np.isin(rows, hidden))
     assert len(rows) == 10 and not np.isin(rows, hidden).any()
 
 
