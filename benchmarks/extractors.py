@@ -8,6 +8,7 @@ from benchmarks import datasets, harness
 from benchmarks.harness import wrk
 
 RECORDS, SECONDS = 200, 2
+SLOW = ("pretrained", "image")
 FIELDS = {
     "bag": "text",
     "bins": "number",
@@ -48,11 +49,12 @@ def main() -> None:
                 bodies = [
                     {"records": values[at : at + size]} for at in range(0, len(new) - size, size)
                 ]
-                seconds = SECONDS * (3 if field == "image" else 1)
+                service.post("/embed", bodies[0])  # waits for what the last load left queued
+                seconds = SECONDS * (4 if field in SLOW else 1)
                 return wrk(f"{service.url}/embed", bodies, seconds, connections)
 
             for field in FIELDS:
-                alone, size = load(field, 1, 1), 4 if field == "image" else 32
+                alone, size = load(field, 1, 1), 4 if field in SLOW else 32
                 rows.append(
                     {
                         "extractor": field,

@@ -43,7 +43,6 @@ def main() -> None:
 
         (folder / "feat2vec.toml").write_text('[model]\ndim = 100\n[corpus]\nsource = "wiki.txt"')
         run = harness.run(folder, "train")
-        print({stage: round(took, 1) for stage, took in run.stages.items()})
         harness.run(folder, "export", "--format", "word2vec")
         results["feat2vec"] = (
             run[:2],
