@@ -15,7 +15,7 @@ FIXED_BYTES = 600 << 20
 """torch, and a batch."""
 COPIES = 2.2
 """Of the weights: those that train, and those that are saved."""
-TOKEN_BYTES, RECORD_BYTES = 350, 100
+TOKEN_BYTES, RECORD_BYTES = 350, 200
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
