@@ -21,7 +21,7 @@ from feat2vec.model.training.bundle import Bundle
 from feat2vec.model.training.data import Masks
 from feat2vec.model.training.fit import Fit, Judge
 from feat2vec.model.training.helping import dismiss, hand_out
-from feat2vec.model.training.material import Material
+from feat2vec.model.training.material import Material, States
 from feat2vec.model.training.means import Means
 from feat2vec.model.training.memory import check_memory, release_memory
 from feat2vec.model.training.network import Network
@@ -113,13 +113,10 @@ class _Run:
                 self._report["epochs"] = max(self._report["epochs"], fit.epochs)
                 self._report["fit_seconds"] += time.perf_counter() - started
 
-    def _plan(self, seen: Masks, states: Any) -> Plan:
+    def _plan(self, seen: Masks, states: States) -> Plan:
         """A checkpoint keeps its vocabularies, so that it still fits after records have changed."""
-        if self._saved:
-            return Plan.of(
-                self._material, seen, self._saved.facts["states"], self._saved.facts["labels"]
-            )
-        return Plan.of(self._material, seen, states)
+        saved = self._saved.facts if self._saved else {}
+        return Plan.of(self._material, seen, saved.get("states", states), saved.get("labels"))
 
     def _fits(self, plan: Plan) -> Iterator[tuple[Space, Fit]]:
         """Of each space in turn, from the one that a checkpoint stopped in."""

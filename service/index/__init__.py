@@ -93,9 +93,8 @@ class Index:
             and approach != "exact"
             and count > max(EXACT_SELECTION, 8 * width)
         ):
-            rows, guesses = self._nearby(query, width, among, approach) or self._scan(
-                query, width, among
-            )
+            nearby = self._nearby(query, width, among, approach)
+            rows, guesses = nearby or self._scan(query, width, among)
             scores = np.vecdot(self.vectors.take(rows, axis=0), query)
             doubt = _best_beyond(scores, guesses) if len(rows) > k else np.inf
             if visible is not None:
@@ -136,11 +135,8 @@ class Index:
         lists_cost = LISTS_OVERHEAD + total * probes / self._list_count + 60 * asked
         scan_cost = among.count if among and self._can_pack(among) else LISTS_OVERHEAD + total
         steps = max((least := effort.graph_steps or 0) + asked - 15, int(least * more))
-        if (
-            self._graph
-            and approach == "near"
-            and steps * ROWS_PER_GRAPH_STEP < min(lists_cost, scan_cost)
-        ):
+        graph_cost = steps * ROWS_PER_GRAPH_STEP if self._graph and approach == "near" else np.inf
+        if graph_cost < min(lists_cost, scan_cost):
             rows, guesses = _search(self._graph, query, asked, graph_parameters(steps))
         elif lists_cost < scan_cost:
             rows, guesses = _search(self._lists, query, COARSE * asked, _list_parameters(probes))
