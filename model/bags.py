@@ -86,9 +86,10 @@ class Bags:
     def parts(self, records: Ints, size: int = 8192) -> Iterator["Bags"]:
         return (self.take(records[part]) for part in slices(len(records), size))
 
-    def counts(self, size: int) -> Ints:
-        """How often each row is named."""
-        return tally(self.rows, size)
+    def counts(self, size: int, records: Ints | None = None) -> Ints:
+        """How often each row is named, by all records or by some."""
+        parts = [self] if records is None else self.parts(records, 1 << 16)
+        return sum((tally(part.rows, size) for part in parts), np.zeros(size, np.int64))
 
     def keep(self, entries: Mask) -> "Bags":
         return Bags(self.rows[entries], self.weights[entries], offsets_of(entries)[self.offsets])

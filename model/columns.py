@@ -33,11 +33,7 @@ def fingerprint(content: str | bytes) -> int:
 
 
 def hashes(texts: Iterable[str | bytes]) -> Ints:
-    """Each text's `fingerprint`."""
-    encoded = (text.encode() if isinstance(text, str) else text for text in texts)
-    digests = (blake2b(data, digest_size=8).digest() for data in encoded)
-    parts = map(b"".join, chunked(digests))
-    return np.frombuffer(b"".join(parts), ">i8").astype(np.int64)
+    return np.fromiter(map(fingerprint, texts), np.int64)
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,6 +39,11 @@ class Home:
         return self
 
     def load(self, version: str) -> Model:
+        try:
+            return load(self.models / version, self.features)
+        except BadInput:
+            if not self.bucket:
+                raise
         self.fetch(version)
         return load(self.models / version, self.features)
 

@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 
 from feat2vec.model.bags import Bag, Bags, Floats, Ints, offsets_of, tally
 from feat2vec.model.cores import in_parallel
-from feat2vec.model.corpus.counts import CONTEXT, WORD, Counts, first_variables, is_addressable
+from feat2vec.model.corpus.counts import (
+    CONTEXT,
+    WORD,
+    Counts,
+    Numbers,
+    is_addressable,
+    variable_numbers,
+)
 from feat2vec.model.corpus.streams import BREAK, Stream, Symbol
 from feat2vec.model.errors import BadInput, show
 from feat2vec.model.fields.encoders import EMPTY
@@ -22,8 +29,6 @@ MIN_COUNT, WORDS_FOR_EACH_COUNT = 5, 50_000
 """Unless the config says: a small corpus keeps rarer words."""
 FREQUENT_SHARE, FREQUENT_COUNT = 1e-4, 1000
 """A word past both is skipped at random, as in word2vec. Its neighbours then see each other."""
-
-Numbers = NDArray[np.int32]
 
 
 def count(stream: Stream, corpus: Corpus, seed: int) -> Counts:
@@ -77,10 +82,7 @@ def _totals(stream: Stream, occurrences: Ints, fields: list[str]) -> dict[str, C
 
 def _groups(stream: Stream, vocabularies: dict[str, list[str]]) -> Bags:
     """Each symbol's variables: none if its word or context is too rare."""
-    numbers = [
-        {name: first + at for at, name in enumerate(names)}
-        for first, names in zip(first_variables(vocabularies).values(), vocabularies.values())
-    ]
+    numbers = list(variable_numbers(vocabularies).values())
 
     def variables(symbol: Symbol) -> Bag:
         is_context = len(symbol) == len(numbers) and CONTEXT in vocabularies

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from feat2vec.model.fields.ref import parse_id
 
 WORD, CONTEXT = "word", "context"
 
+Numbers = NDArray[np.int32]
 Vocabularies = Mapping[str, Sequence[str]]
 """The variables' names by field. They are numbered through all fields in turn."""
 
@@ -24,18 +25,20 @@ class Counts:
 
     vocabularies: Vocabularies
     groups: Bags
-    left: NDArray[np.int32]
-    right: NDArray[np.int32]
+    left: Numbers
+    right: Numbers
     counts: Floats
     levels: Floats | None
     """For each group. A row's two add up to the log of the count that chance would give it."""
 
+    @property
+    def variables(self) -> int:
+        return sum(map(len, self.vocabularies.values()))
+
     def without_unused(self) -> "Counts":
         """A variable that is in no row would keep its random start, and seem to be known."""
-        size = sum(map(len, self.vocabularies.values()))
         in_rows = tally(self.left, len(self.groups)) + tally(self.right, len(self.groups))
-        parts = self.groups.parts(np.flatnonzero(in_rows), 1 << 18)
-        is_used = sum((part.counts(size) for part in parts), np.zeros(size)) > 0
+        is_used = self.groups.counts(self.variables, np.flatnonzero(in_rows)) > 0
         if is_used.all():
             return self
         numbers, flags = (np.cumsum(is_used) - 1).astype(np.int32), iter(is_used.tolist())
@@ -51,8 +54,9 @@ class Counts:
         return replace(self, vocabularies=kept, groups=groups)
 
 
-def first_variables(vocabularies: Vocabularies) -> dict[str, int]:
-    return dict(zip(vocabularies, accumulate(map(len, vocabularies.values()), initial=0)))
+def variable_numbers(vocabularies: Vocabularies) -> dict[str, dict[str, int]]:
+    numbers = count()
+    return {field: dict(zip(names, numbers)) for field, names in vocabularies.items()}
 
 
 def field_for(name: str) -> Category:

@@ -7,8 +7,8 @@ import numpy as np
 
 from feat2vec.model.bags import Floats
 from feat2vec.model.cores import in_parallel
-from feat2vec.model.corpus.counts import Counts
-from feat2vec.model.corpus.machine import Machine, Numbers
+from feat2vec.model.corpus.counts import Counts, Numbers
+from feat2vec.model.corpus.machine import Machine
 from feat2vec.model.progress import Progress
 from feat2vec.model.report import MODEL, POPULARITY, task
 from feat2vec.model.schema import Settings
@@ -90,14 +90,10 @@ def fit(
 
 def _first_biases(counts: Counts) -> Floats:
     """A word or context starts at its frequency, which a rare one has too few rows to learn."""
-    groups, biases = (
-        counts.groups,
-        np.zeros(sum(map(len, counts.vocabularies.values())), np.float32),
-    )
+    groups, biases = counts.groups, np.zeros(counts.variables, np.float32)
     if counts.levels is not None:
         used = np.flatnonzero(groups.lengths)
-        used = used[
-            np.argsort(counts.levels[used])
-        ]  # a word's most frequent group has the last say
+        # A word's most frequent group has the last say.
+        used = used[np.argsort(counts.levels[used])]
         biases[groups.rows[groups.offsets[used]]] = counts.levels[used]
     return biases

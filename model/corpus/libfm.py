@@ -14,8 +14,8 @@ from feat2vec.model.corpus.counts import (
     WORD,
     Counts,
     field_for,
-    first_variables,
     is_addressable,
+    variable_numbers,
 )
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.sources.files import open_text
@@ -104,10 +104,10 @@ def _read_names(
     kinds = {WORD: WORD, **dict(zip(attributes or others, others)), CONTEXT: CONTEXT}
     symbols = {field: by_type[kind] for field, kind in kinds.items() if kind in by_type}
     vocabularies = {field: sorted(set(names.values())) for field, names in symbols.items()}
-    variables: dict[int, int] = {}
-    for field, first in first_variables(vocabularies).items():
-        numbers = {name: first + at for at, name in enumerate(vocabularies[field])}
-        variables |= {key: numbers[name] for key, name in symbols[field].items()}
+    numbers = variable_numbers(vocabularies)
+    variables = {
+        key: numbers[f][name] for f, names in symbols.items() for key, name in names.items()
+    }
     return vocabularies, variables
 
 

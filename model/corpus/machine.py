@@ -7,9 +7,9 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, void
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
 from feat2vec.model.bags import Bags, Floats, Ints
+from feat2vec.model.corpus.counts import Numbers
 
 SPREAD = 0.01
 LARGEST_ERROR = np.float32(4)
@@ -17,8 +17,6 @@ LARGEST_ERROR = np.float32(4)
 LINE = 16
 """Numbers in a cache line. Vectors are padded to whole lines with zeros, which stay zero."""
 AHEAD = 8
-
-Numbers = NDArray[np.int32]
 
 
 class Machine(NamedTuple):

@@ -108,10 +108,7 @@ class Material:
             sample = self._inputs(name, key, column.take(present[::step]))
             return field.fit(list(chain.from_iterable(sample)))
         names, bags = self._tokens[name, key]
-        counts = sum(
-            (part.counts(len(names)) for part in bags.parts(rows, 1 << 16)),
-            np.zeros(len(names), np.int64),
-        )
+        counts = bags.counts(len(names), rows)
         state = field.vocabulary(names, counts, int(np.count_nonzero(bags.lengths[rows])))
         vectors = self.word_vectors.get((name, key))
         return vectors.extended(state) if vectors else state
@@ -126,7 +123,9 @@ class Material:
     def _named_by_interactions(self, seen: Masks) -> Masks:
         warm = {name: np.zeros(np.count_nonzero(seen[name]), bool) for name in self.schema.linked}
         for name, table in self.schema.tables.items():
-            for ref, target in table.refs.items():
+            if table.refs:
                 interactions = self._without_bags(name, seen)
-                warm[target][interactions.refs[ref][interactions.telling]] = True
+                telling = interactions.telling
+                for ref, target in table.refs.items():
+                    warm[target][interactions.refs[ref][telling]] = True
         return warm
