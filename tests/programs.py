@@ -171,6 +171,14 @@ class Postgres:
             connection.execute(f"CREATE DATABASE test{self._count}")
         return f"{server}/test{self._count}"
 
+    def dump(self, url, path):
+        command = [self._programs / "pg_dump", "--no-owner", "--file", path, url]
+        subprocess.run(command, check=True)
+
+    def restore(self, url, path):
+        command = [self._programs / "psql", "--set", "ON_ERROR_STOP=1", "--file", path, url]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
     def remove(self):
         self.stop()
         shutil.rmtree(self._folder)

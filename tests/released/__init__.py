@@ -1,0 +1,1 @@
+"""What users stored with each release, and the test that it still opens."""

@@ -1,0 +1,57 @@
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests import data
+from tests.programs import Site
+from tests.released import record
+
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name.removesuffix(".tar.xz"))
+def release(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def expected(release, name):
+    return approximately(json.loads((release / "expected.json").read_text())[name])
+
+
+def approximately(value):
+    if isinstance(value, dict):
+        return {key: approximately(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(approximately, value))
+    return pytest.approx(value, abs=1e-5) if isinstance(value, float) else value
+
+
+def test_saved_models_give_the_same_answers(release):
+    assert record.saved_answers(release) == expected(release, "saved")
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_home_opens_whole_rolls_back_and_trains_on(release, kind, request):
+    url = ""
+    if kind == "postgresql":
+        postgres = request.getfixturevalue("postgres")
+        url = postgres.new_database()
+        postgres.restore(url, release / "postgresql.sql")
+    site, before = Site(release / kind, url), expected(release, kind)
+    request.addfinalizer(site.close)
+
+    server = site.serve()
+    assert record.answers(server) == before["served"]
+    site.run("models", "rollback")
+    assert record.answers(server) == before["previous"]
+
+    site.train(warm_start=True)
+    assert record.answers(server)["records"] == before["served"]["records"]
+    unseen = server.ids(table="users", id="u1", target="items", k=1000)
+    seen = {like["item"] for like in data.likes(2, record.ITEMS, 6) if like["user"] == "u1"}
+    stored = {key for key, values in before["served"]["records"].items() if values}
+    assert set(unseen) == stored - seen - {"i100", "i101"}
