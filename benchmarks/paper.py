@@ -11,7 +11,7 @@ import feat2vec
 from benchmarks import datasets, harness
 from benchmarks.harness import print_table
 from feat2vec.model.fields.text import words
-from feat2vec.model.pooling import unit
+from feat2vec.model.inference.pooling import unit
 
 PAPER = {"dim": 50, "objective": "nce", "negatives": 5, "alpha2": 0.75}
 GENSIM = {"vector_size": 50, "negative": 5, "ns_exponent": 0.75, "workers": 1, "seed": 0}

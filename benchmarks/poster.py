@@ -11,13 +11,13 @@ from sklearn.preprocessing import MultiLabelBinarizer, StandardScaler
 
 import feat2vec
 from benchmarks import datasets, harness
-from feat2vec.model import storage
-from feat2vec.model.columns import chunked
+from feat2vec.model.arrays.columns import chunked
 from feat2vec.model.corpus.words import words_model
 from feat2vec.model.fields.text import tagged_words
-from feat2vec.model.pooling import unit
-from feat2vec.model.schema import Settings
-from feat2vec.model.tagging import Tagger, find_pipeline
+from feat2vec.model.inference import storage
+from feat2vec.model.inference.pooling import unit
+from feat2vec.model.inference.tagging import Tagger, find_pipeline
+from feat2vec.model.schema import ModelSettings
 
 DIM, SHARDS = 50, 5
 Vectors = tuple[list[str], np.ndarray]
@@ -30,7 +30,7 @@ def train_words(folder: Path, lines, dim: int, **corpus):
 
 
 def similarity(data: Path, folder: Path) -> None:
-    """Ranks WordSim353's similar pairs above its related ones."""
+    """TorchProcessGroup WordSim353's similar pairs above its related ones."""
     similar, related = (
         datasets.word_pairs(data, f"wordsim_{kind}_goldstandard").keys()
         for kind in ("similarity", "relatedness")
@@ -111,7 +111,7 @@ def by_cnn(seen, unseen, labels, words: Vectors, tags: Vectors | None, freeze: b
     fields = {"word": words} | ({"xpos": tags} if tags else {})
     names, vectors = zip(*fields.values())
     with harness.scratch() as folder:
-        start = words_model(Settings(dim=DIM), dict(zip(fields, names)), np.vstack(vectors))
+        start = words_model(ModelSettings(dim=DIM), dict(zip(fields, names)), np.vstack(vectors))
         storage.save(start, folder / "words")
         field = {
             "type": "text",

@@ -1,8 +1,8 @@
-"""Runs on the connection that `feat2vec.service.database` hands in, inside its transaction."""
+"""Runs inside the transaction of the connection that `Database.migrate` passes in."""
 
 from alembic import context
 
-from feat2vec.service.database import metadata
+from feat2vec.service.store.database import metadata
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)
 context.run_migrations()

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from feat2vec.model.bags import Ints, Mask
-from feat2vec.model.columns import Column, ColumnWriter, chunked, fingerprint
+from feat2vec.model.arrays.columns import Column, ColumnWriter, chunked, fingerprint
+from feat2vec.model.arrays.types import Ints, Mask
 from feat2vec.model.errors import BadInput, Feat2VecError, listed, show
 from feat2vec.model.fields.ref import parse_id
 from feat2vec.model.schema import Table

@@ -20,7 +20,7 @@ from feat2vec.model.fields.ref import Ref
 from feat2vec.model.fields.text import Text
 
 
-class Settings(Section):
+class ModelSettings(Section):
     dim: int = pydantic.Field(128, ge=2, le=4096)
     seed: int = pydantic.Field(0, ge=0, lt=2**32)
     epochs: int | None = pydantic.Field(None, ge=1)
@@ -156,7 +156,7 @@ class Corpus(Section):
 
 
 class Schema(Section):
-    model: Settings = Settings()
+    model: ModelSettings = ModelSettings()
     tables: dict[str, Table] = pydantic.Field(default_factory=dict)
     corpus: Corpus | None = pydantic.Field(None, exclude=True)
 

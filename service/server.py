@@ -12,26 +12,28 @@ from tempfile import TemporaryDirectory, gettempdir
 import uvicorn
 
 from feat2vec.model.errors import BadInput
-from feat2vec.model.storage import verify
-from feat2vec.service import logs, shelf
-from feat2vec.service.home import Beacon, is_in_use, locked
-from feat2vec.service.settings import Settings
+from feat2vec.model.inference.storage import verify
+from feat2vec.service import logs
+from feat2vec.service.index import versions
+from feat2vec.service.settings import ServerSettings
+from feat2vec.service.store.locks import is_in_use, locked
+from feat2vec.service.store.shared_revision import SharedRevision
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: ServerSettings) -> None:
     home = settings.open().migrate()
     state = home.catalogue.state()
     if state.served is not None:
         home.fetch(state.served)
         verify(home.models / state.served)
     _check_address(settings)
-    shelf.drop_from_the_future(home, state)
-    Beacon(home).reset(lambda: home.catalogue.state().revision)
+    versions.drop_from_the_future(home, state)
+    SharedRevision(home).reset(lambda: home.catalogue.state().revision)
 
     with _metrics_folder() as metrics:
         os.environ.update(settings.environment(), PROMETHEUS_MULTIPROC_DIR=metrics)
         uvicorn.run(
-            "feat2vec.service.app:create_app",
+            "feat2vec.service.http.app:create_app",
             factory=True,
             host=settings.host,
             port=settings.port,
@@ -59,7 +61,7 @@ def _metrics_folder() -> Iterator[str]:
         yield folder
 
 
-def _check_address(settings: Settings) -> None:
+def _check_address(settings: ServerSettings) -> None:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         socket.create_server((settings.host, settings.port), family=family).close()

@@ -10,7 +10,7 @@ from pydantic import Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 if TYPE_CHECKING:
-    from feat2vec.service.home import Home
+    from feat2vec.service.store.home import Home
 
 
 class Storage(BaseSettings):
@@ -21,7 +21,7 @@ class Storage(BaseSettings):
     bucket_url: SecretStr = SecretStr("")
 
     def open(self) -> "Home":
-        from feat2vec.service.home import Home
+        from feat2vec.service.store.home import Home
 
         urls = self.database_url.get_secret_value(), self.bucket_url.get_secret_value()
         home = Home(self.home, *urls)
@@ -37,7 +37,7 @@ class Storage(BaseSettings):
         }
 
 
-class Settings(Storage):
+class ServerSettings(Storage):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     workers: int = Field(1, ge=1)

@@ -16,7 +16,7 @@ import psycopg
 import pytest
 
 from feat2vec import workflows
-from feat2vec.service.home import Home
+from feat2vec.service.store.home import Home
 from tests import data
 
 COMMAND = [sys.executable, "-P", "-m", "feat2vec"]

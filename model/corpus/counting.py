@@ -8,8 +8,9 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from feat2vec.model.bags import Bag, Bags, Floats, Ints, offsets_of, tally
-from feat2vec.model.cores import in_parallel
+from feat2vec.model.arrays.bags import Bag, Bags, offsets_of, tally
+from feat2vec.model.arrays.disk import DiskArray, disk_zeros, slices
+from feat2vec.model.arrays.types import Floats, Ints
 from feat2vec.model.corpus.counts import (
     CONTEXT,
     WORD,
@@ -18,11 +19,11 @@ from feat2vec.model.corpus.counts import (
     is_addressable,
     variable_numbers,
 )
+from feat2vec.model.corpus.parallel import in_parallel
 from feat2vec.model.corpus.streams import BREAK, Stream, Symbol
 from feat2vec.model.errors import BadInput, show
 from feat2vec.model.fields.encoders import EMPTY
 from feat2vec.model.schema import Corpus
-from feat2vec.model.spool import Spool, slices, spooled_zeros
 
 BLOCK_ROWS = 4_000_000
 MIN_COUNT, WORDS_FOR_EACH_COUNT = 5, 50_000
@@ -52,12 +53,12 @@ def count(stream: Stream, corpus: Corpus, seed: int) -> Counts:
         of_word = [totals[WORD][symbol[0]] or 1 for symbol in stream.symbols[1:]]
         kept[1:] *= np.sqrt(frequent / np.array(of_word))
     kept[BREAK] = 1
-    thinned = Spool(np.int32)
+    thinned = DiskArray(np.int32)
     for part in map(stream.numbers.__getitem__, slices(len(stream.numbers))):
         thinned.append(part[random.random(len(part), np.float32) < kept[part]])
 
     is_word = np.array([bool(symbol and symbol[0]) for symbol in stream.symbols])
-    left, right, counts = Spool(np.int32), Spool(np.int32), Spool(np.float32)
+    left, right, counts = DiskArray(np.int32), DiskArray(np.int32), DiskArray(np.float32)
     sums = np.zeros(len(groups))
     for block in _blocks(thinned.finish(), is_word, corpus.window, sums, random):
         for spool, column in zip((left, right, counts), block):
@@ -103,7 +104,7 @@ def _blocks(
 ) -> Iterator[tuple[Numbers, Numbers, Floats]]:
     """The rows of some random symbols at a time, shuffled. Fills in each symbol's `sums`."""
     occurrences = tally(numbers, len(is_word))
-    starts, places = offsets_of(occurrences), spooled_zeros(len(numbers), np.int64)
+    starts, places = offsets_of(occurrences), disk_zeros(len(numbers), np.int64)
     _find_places(numbers, starts[:-1].copy(), places)
     order = random.permutation(np.flatnonzero(occurrences[1:]) + 1)
     most_rows = offsets_of(np.minimum(2 * window * occurrences[order], len(order)))

@@ -7,7 +7,8 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-from feat2vec.model.bags import Bags, Floats, tally
+from feat2vec.model.arrays.bags import Bags, tally
+from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, Feat2VecError
 from feat2vec.model.fields.category import Category
 from feat2vec.model.fields.ref import parse_id

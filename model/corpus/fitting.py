@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from feat2vec.model.bags import Floats
-from feat2vec.model.cores import in_parallel
+from feat2vec.model.arrays.disk import slices
+from feat2vec.model.arrays.types import Floats
 from feat2vec.model.corpus.counts import Counts, Numbers
 from feat2vec.model.corpus.machine import Machine
+from feat2vec.model.corpus.parallel import in_parallel
 from feat2vec.model.progress import Progress
-from feat2vec.model.report import MODEL, POPULARITY, task
-from feat2vec.model.schema import Settings
-from feat2vec.model.spool import slices
+from feat2vec.model.report.tasks import MODEL, POPULARITY, task
+from feat2vec.model.schema import ModelSettings
 
-RATE = 0.12
+LEARNING_RATE = 0.12
 POWER = 0.75
 EPOCHS, MOST_EPOCHS, LEAST_ROWS = 8, 200, 2_000_000
 """A small corpus gets more epochs, until so many rows have gone by."""
@@ -51,7 +51,7 @@ class Sampler:
 
 
 def fit(
-    counts: Counts, settings: Settings, cutoff: float, progress: Progress
+    counts: Counts, settings: ModelSettings, cutoff: float, progress: Progress
 ) -> tuple[Floats, dict[str, Any]]:
     """Each variable's vector, and the report's scores and curves."""
     random = np.random.default_rng(settings.seed)
@@ -63,7 +63,7 @@ def fit(
     epochs = settings.epochs or min(max(EPOCHS, math.ceil(LEAST_ROWS / rows)), MOST_EPOCHS)
 
     def learn(job: tuple[int, Random]) -> tuple[float, int]:
-        errors = machine.step(counts.groups, *sampler.draw(parts[job[0]], job[1]), RATE)
+        errors = machine.step(counts.groups, *sampler.draw(parts[job[0]], job[1]), LEARNING_RATE)
         return float(np.square(errors).sum()), len(errors)
 
     guessing = (
@@ -77,7 +77,7 @@ def fit(
         for done, (squares, count) in enumerate(in_parallel(learn, jobs), 1):
             loss, taken = loss + squares, taken + count
             progress(f"training: epoch {epoch} of {epochs}", done, len(parts))
-        errors = np.square(machine.step(counts.groups, *held_out, rate=0))
+        errors = np.square(machine.step(counts.groups, *held_out, learning_rate=0))
         skill = 1 - errors / (guessing.sum() / max(len(guessing), 1) or 1)
         losses.append(loss / max(taken, 1))
         scores.append(float(skill.mean()) if len(skill) else None)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from feat2vec.model.bags import Bag, Bags
-from feat2vec.model.columns import chunked
+from feat2vec.model.arrays.bags import Bag, Bags
+from feat2vec.model.arrays.columns import chunked
+from feat2vec.model.arrays.disk import DiskArray, disk_zeros, slices
 from feat2vec.model.corpus.counts import (
     CONTEXT,
     WORD,
@@ -19,7 +20,6 @@ from feat2vec.model.corpus.counts import (
 )
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.sources.files import open_text
-from feat2vec.model.spool import Spool, slices, spooled_zeros
 
 TYPES = {"0": WORD, "2": "pos", "5": CONTEXT}
 _ENTRY = re.compile(r'(?P<symbol>.+)([,;\t]) *"?(?P<id>[0-9]+)"? *\2 *"?(?P<type>\w+)"?[,;]*')
@@ -29,7 +29,7 @@ LARGEST_COUNT, LARGEST_VALUE = 1e30, 100
 
 def read_libfm(paths: Sequence[Path], names: Path, attributes: Sequence[str]) -> Counts:
     vocabularies, variables = _read_names(names, attributes)
-    counts = Spool(np.float32)
+    counts = DiskArray(np.float32)
 
     def rows() -> Iterator[Bag]:
         for path in paths:
@@ -47,8 +47,8 @@ def read_libfm(paths: Sequence[Path], names: Path, attributes: Sequence[str]) ->
     # Each row is a group of its own, beside the empty one at the end.
     groups, left, right = (
         Bags.joined(map(Bags.of, chunked(rows()))),
-        Spool(np.int32),
-        spooled_zeros(len(counts), np.int32),
+        DiskArray(np.int32),
+        disk_zeros(len(counts), np.int32),
     )
     if not len(counts):
         raise BadInput(f"{paths[0]}: the file is empty")

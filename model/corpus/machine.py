@@ -8,7 +8,8 @@ from llvmlite import ir
 from numba import njit, void
 from numba.extending import intrinsic
 
-from feat2vec.model.bags import Bags, Floats, Ints
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.types import Floats, Ints
 from feat2vec.model.corpus.counts import Numbers
 
 SPREAD = 0.01
@@ -34,7 +35,7 @@ class Machine(NamedTuple):
         return cls(factors, np.stack([biases, np.ones_like(biases)], axis=1))
 
     def step(
-        self, groups: Bags, left: Numbers, right: Numbers, targets: Floats, rate: float
+        self, groups: Bags, left: Numbers, right: Numbers, targets: Floats, learning_rate: float
     ) -> Floats:
         """One Adagrad step on half of each row's squared error, in turn. Returns the errors."""
         rows, values, offsets = groups.rows, groups.weights, groups.offsets
@@ -47,7 +48,7 @@ class Machine(NamedTuple):
             left,
             right,
             targets,
-            np.float32(rate),
+            np.float32(learning_rate),
         )
 
 
@@ -78,7 +79,7 @@ def _step(
     left: Numbers,
     right: Numbers,
     targets: Floats,
-    rate: np.float32,
+    learning_rate: np.float32,
 ) -> Floats:
     width = factors.shape[1]
     total, errors = np.empty(width, np.float32), np.empty_like(targets)
@@ -108,7 +109,7 @@ def _step(
         for group in (left[row], right[row]):
             for entry in range(offsets[group], offsets[group + 1]):
                 variable, value = variables[entry], values[entry]
-                step = rate * error * value / np.sqrt(scalars[variable, 1])
+                step = learning_rate * error * value / np.sqrt(scalars[variable, 1])
                 squares = np.float32(0)
                 for at in range(width):
                     others = total[at] - value * factors[variable, at]

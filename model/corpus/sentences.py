@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feat2vec.model.errors import BadInput, show
+from feat2vec.model.inference.tagging import find_pipeline, load_pipeline, readers_of
 from feat2vec.model.schema import Corpus
 from feat2vec.model.sources.files import kind_of, open_text
-from feat2vec.model.tagging import find_pipeline, load_pipeline, readers_of
 
 LONGEST_LINE = 100_000
 COLUMNS = {"lemma": 2, "upos": 3, "xpos": 4, "feats": 5, "deprel": 7}

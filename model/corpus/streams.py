@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from feat2vec.model.arrays.disk import DiskArray
 from feat2vec.model.corpus.counts import CONTEXT, WORD, field_for
 from feat2vec.model.corpus.sentences import Sentence, lines_of
 from feat2vec.model.fields.text import words
-from feat2vec.model.spool import Spool
 
 BREAK = 0
 """Stands before and after each sentence."""
@@ -45,7 +45,7 @@ class _Spellings(dict[str, bytes]):
 
 
 def plain_stream(paths: Sequence[Path]) -> Stream:
-    spellings, spool, end = _Spellings(), Spool(np.int32), array("i", [BREAK]).tobytes()
+    spellings, spool, end = _Spellings(), DiskArray(np.int32), array("i", [BREAK]).tobytes()
     spool.write(end)
     for line in lines_of(paths):
         spool.write(b"".join(map(spellings.__getitem__, line.split())) + end)
@@ -63,7 +63,7 @@ def dependency_stream(sentences: Iterable[Sentence]) -> Stream:
 
 def _numbered(sentences: Iterable[Sequence[Symbol]]) -> Stream:
     numbers: dict[Symbol, int] = defaultdict(count(1).__next__)
-    spool = Spool(np.int32)
+    spool = DiskArray(np.int32)
     spool.append([BREAK])
     for sentence in sentences:
         spool.write(array("i", [*map(numbers.__getitem__, sentence), BREAK]).tobytes())

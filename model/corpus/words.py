@@ -5,42 +5,46 @@ from typing import Any
 
 import numpy as np
 
-from feat2vec.model.bags import Floats
+from feat2vec.model.arrays.types import Floats
 from feat2vec.model.corpus.counts import WORD, Counts, Vocabularies, field_for
 from feat2vec.model.corpus.fitting import fit
-from feat2vec.model.model import Model
-from feat2vec.model.pooling import unit
+from feat2vec.model.inference.model import TrainedModel
+from feat2vec.model.inference.pooling import unit
+from feat2vec.model.inference.table_model import Encoding, TableModel
 from feat2vec.model.progress import Progress
 from feat2vec.model.records import Rows
-from feat2vec.model.report import SHOWN, sample_neighbours
-from feat2vec.model.schema import Schema, Settings, Table
+from feat2vec.model.report.tasks import SHOWN, sample_neighbours
+from feat2vec.model.schema import ModelSettings, Schema, Table
 from feat2vec.model.sources import Exported, Sources
-from feat2vec.model.table_model import Encoding, TableModel
 
 TABLE = "words"
 
 
-def words_schema(settings: Settings, vocabularies: Vocabularies) -> Schema:
+def words_schema(settings: ModelSettings, vocabularies: Vocabularies) -> Schema:
     table = Table(id="id", fields={name: field_for(name) for name in vocabularies})
     return Schema(model=settings, tables={TABLE: table})
 
 
-def words_source(settings: Settings, vocabularies: Vocabularies) -> Sources:
+def words_source(settings: ModelSettings, vocabularies: Vocabularies) -> Sources:
     """A record for each word, which is also its id."""
     schema = words_schema(settings, vocabularies)
     rows = Rows.of(schema.tables[TABLE], ((word, {WORD: word}) for word in vocabularies[WORD]))
     return Sources(schema, {TABLE: rows}, {TABLE: Exported(time.time())})
 
 
-def words_model(settings: Settings, vocabularies: Vocabularies, vectors: Floats) -> Model:
+def words_model(
+    settings: ModelSettings, vocabularies: Vocabularies, vectors: Floats
+) -> TrainedModel:
     schema = words_schema(settings, vocabularies)
     states = {field: {"tokens": list(names)} for field, names in vocabularies.items()}
     encoding = Encoding(schema.tables[TABLE], states, {})
     table = TableModel(encoding, np.ascontiguousarray(vectors), dict.fromkeys(states, 1.0), 0.0, {})
-    return Model(schema, {TABLE: table}, {})
+    return TrainedModel(schema, {TABLE: table}, {})
 
 
-def train_words(counts: Counts, settings: Settings, cutoff: float, progress: Progress) -> Model:
+def train_words(
+    counts: Counts, settings: ModelSettings, cutoff: float, progress: Progress
+) -> TrainedModel:
     started = time.perf_counter()
     vectors, report = fit(counts, settings, cutoff, progress)
     model = words_model(settings, counts.vocabularies, vectors)

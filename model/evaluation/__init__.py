@@ -5,17 +5,17 @@ from itertools import chain
 
 import numpy as np
 
-from feat2vec.model.columns import Column
+from feat2vec.model.arrays.columns import Column
 from feat2vec.model.errors import BadInput
 from feat2vec.model.evaluation.fields import FieldSuite
 from feat2vec.model.evaluation.labels import LabelSuite
 from feat2vec.model.evaluation.metrics import Suite
 from feat2vec.model.evaluation.ranking import RankingSuite
-from feat2vec.model.model import Model
+from feat2vec.model.inference.model import TrainedModel
+from feat2vec.model.network.data import Encoded, encode_table, keys_in
+from feat2vec.model.network.towers import Network
 from feat2vec.model.records import Dataset, Rows
-from feat2vec.model.report import Task
-from feat2vec.model.training.data import Encoded, encode_table, keys_in
-from feat2vec.model.training.network import Network
+from feat2vec.model.report.tasks import Task
 
 
 def suites(
@@ -48,7 +48,7 @@ def report(suites: Sequence[Suite]) -> list[Task]:
     return [task for suite in suites for task in suite.report()]
 
 
-def evaluate(model: Model, catalogue: Dataset, name: str, test: Rows) -> list[Task]:
+def evaluate(model: TrainedModel, catalogue: Dataset, name: str, test: Rows) -> list[Task]:
     """Scores a trained model on new rows of one table. The baselines learn from the catalogue,
     less any of those rows."""
     is_other = ~np.isin(catalogue[name].keys.hashes, test.keys.hashes)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from feat2vec.model.bags import Bags
-from feat2vec.model.table_model import Encoding
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.inference.table_model import Encoding
 
 Matrix = Any
 

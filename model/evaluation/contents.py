@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from feat2vec.model.errors import BadInput
-from feat2vec.model.training.data import Encoded
+from feat2vec.model.network.data import Encoded
 
 
 def describe(tables: dict[str, Encoded]) -> dict[str, Any]:

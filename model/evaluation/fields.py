@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from feat2vec.model.bags import Bags, Ints
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.types import AnyArray, Ints
 from feat2vec.model.evaluation import baselines
 from feat2vec.model.evaluation.metrics import chunks, rank_figures, ranks
-from feat2vec.model.pooling import unit
-from feat2vec.model.report import MODEL, POPULARITY, TF_IDF, Task, task
-from feat2vec.model.training.data import Encoded
-from feat2vec.model.training.network import Tower, total
+from feat2vec.model.inference.pooling import unit
+from feat2vec.model.network.data import Encoded
+from feat2vec.model.network.towers import Tower, total
+from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF, Task, task
 
 MOST_CANDIDATES = 25_000
 NEIGHBOURS = 30
@@ -48,7 +49,7 @@ class FieldSuite:
         return Question(records, Bags.singles(entities), Bags(rows, bags.weights, bags.offsets))
 
     @torch.no_grad()
-    def _model_ranks(self) -> dict[str, np.ndarray[Any, Any]]:
+    def _model_ranks(self) -> dict[str, AnyArray]:
         parts = self._tower.parts(self._bags)
         everything, found = total(parts.values()), {}
         for field, question in self._questions.items():
@@ -58,7 +59,7 @@ class FieldSuite:
         return found
 
     @staticmethod
-    def _ranks(question: Question, score: Callable[..., torch.Tensor]) -> np.ndarray[Any, Any]:
+    def _ranks(question: Question, score: Callable[..., torch.Tensor]) -> AnyArray:
         each = chunks(len(question.records), len(question.candidates))
         return np.concatenate(
             [[], *(ranks(score(rows).cpu(), question.truth.take(rows)) for rows in each)]

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from feat2vec.model.bags import Mask
-from feat2vec.model.columns import hashes
+from feat2vec.model.arrays.columns import hashes
+from feat2vec.model.arrays.types import Mask
+from feat2vec.model.network.data import Masks, row_numbers
 from feat2vec.model.records import Dataset, Rows
 from feat2vec.model.schema import Schema, Table
-from feat2vec.model.training.data import Masks, row_numbers
 
 SHARE = 0.1
 FEWEST_RECORDS = 200

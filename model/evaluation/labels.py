@@ -6,16 +6,17 @@ import numpy as np
 import torch
 from scipy.sparse.linalg import lsqr
 
-from feat2vec.model import head
-from feat2vec.model.bags import Bags
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.types import AnyArray
 from feat2vec.model.evaluation import baselines
 from feat2vec.model.evaluation.metrics import K, top_figures
-from feat2vec.model.report import MODEL, POPULARITY, TF_IDF, Figures, Task, task
-from feat2vec.model.training.data import Encoded
-from feat2vec.model.training.network import Network
-from feat2vec.model.training.objectives.supervised import encode_labels, label_factors
+from feat2vec.model.inference import head
+from feat2vec.model.network.data import Encoded
+from feat2vec.model.network.labels import encode_labels, label_factors
+from feat2vec.model.network.towers import Network
+from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF, Figures, Task, task
 
-Predictions = np.ndarray[Any, Any]
+Predictions = AnyArray
 
 
 class LabelSuite:

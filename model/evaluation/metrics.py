@@ -1,13 +1,14 @@
 """From scores to figures."""
 
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
 
-from feat2vec.model.bags import Bags, Ints
-from feat2vec.model.report import Figures, Task
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.types import AnyArray, Ints
+from feat2vec.model.report.tasks import Figures, Task
 
 K = 10
 CELLS_AT_ONCE = 1 << 23
@@ -27,7 +28,7 @@ def chunks(count: int, width: int) -> Iterator[Ints]:
     return (np.arange(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def ranks(scores: torch.Tensor, truth: Bags) -> np.ndarray[Any, Any]:
+def ranks(scores: torch.Tensor, truth: Bags) -> AnyArray:
     """From 1, of each row's first true column among the false ones. Ties share their places."""
     first = scores[np.arange(len(truth)), truth.rows[truth.offsets[:-1]]][:, None]
     scores[truth.owners, truth.rows] = -torch.inf
@@ -36,7 +37,7 @@ def ranks(scores: torch.Tensor, truth: Bags) -> np.ndarray[Any, Any]:
     return np.asarray(1 + (signs + scores.shape[1]) / 2)
 
 
-def rank_figures(found: np.ndarray[Any, Any], candidates: int) -> Figures:
+def rank_figures(found: AnyArray, candidates: int) -> Figures:
     return {"mpr": (found - 1) / max(candidates - 1, 1), "top1": found <= 1, "hit10": found <= K}
 
 

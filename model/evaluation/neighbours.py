@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from feat2vec.model.bags import Ints
+from feat2vec.model.arrays.types import Ints
 from feat2vec.model.evaluation.metrics import K, chunks
-from feat2vec.model.report import SHOWN, sample_neighbours
-from feat2vec.model.training.data import Encoded, encode_table
-from feat2vec.model.training.network import Network, Tower, total
+from feat2vec.model.network.data import Encoded, encode_table
+from feat2vec.model.network.towers import Network, Tower, total
+from feat2vec.model.report.tasks import SHOWN, sample_neighbours
 
 MEASURED = 300
 MOST_COMPARED = 200_000

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from feat2vec.model.bags import Bags, Ints, Mask
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.types import Ints, Mask
 from feat2vec.model.evaluation import baselines
 from feat2vec.model.evaluation.holdout import MOST_ACTORS
 from feat2vec.model.evaluation.metrics import K, chunks, top_figures
-from feat2vec.model.report import MODEL, POPULARITY, TF_IDF, Figures, Task, task
-from feat2vec.model.training.data import Encoded
-from feat2vec.model.training.network import Network
+from feat2vec.model.network.data import Encoded
+from feat2vec.model.network.towers import Network
+from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF, Figures, Task, task
 
 Scorer = Callable[[Ints], torch.Tensor]
 """From some of a question's actors, by position, to their scores for its items."""

@@ -1,12 +1,12 @@
 """Torch networks that turn a field's encoded values into vectors, by name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import entry_points
 
 import torch
 
-from feat2vec.model.bags import Bag, Bags, Floats
-from feat2vec.model.batching import Batcher
+from feat2vec.model.arrays.bags import Bag, Bags
+from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, listed, show
 from feat2vec.model.extractors.base import Extractor
 from feat2vec.model.extractors.cnn import Cnn
@@ -42,8 +42,10 @@ def build(name: str, encoder: Encoder, dim: int) -> Extractor:
     return known[name](encoder.size, dim, **encoder.options)
 
 
-def restore(name: str, encoder: Encoder, dim: int, parameters: dict[str, Floats]) -> Batcher[Bag]:
-    """A trained extractor as a function of encoded values, which threads may share."""
+def restore(
+    name: str, encoder: Encoder, dim: int, parameters: dict[str, Floats]
+) -> Callable[[Sequence[Bag]], Floats]:
+    """A trained extractor as a function of encoded values."""
     extractor = build(name, encoder, dim).eval()
     extractor.load_state_dict({key: torch.tensor(value) for key, value in parameters.items()})
 
@@ -51,4 +53,4 @@ def restore(name: str, encoder: Encoder, dim: int, parameters: dict[str, Floats]
     def run(bags: Sequence[Bag]) -> Floats:
         return extractor.vectors(Bags.of(bags)).numpy()
 
-    return Batcher(run, most=128)
+    return run

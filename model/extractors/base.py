@@ -1,9 +1,8 @@
-from typing import Any
-
 import numpy as np
 import torch
 
-from feat2vec.model.bags import Bags
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.types import AnyArray
 
 
 class Extractor(torch.nn.Module):
@@ -24,7 +23,7 @@ class Extractor(torch.nn.Module):
             return vectors
         return vectors.index_copy(0, self.tensor(present), self(bags.take(present)))
 
-    def tensor(self, array: np.ndarray[Any, Any]) -> torch.Tensor:
+    def tensor(self, array: AnyArray) -> torch.Tensor:
         return torch.from_numpy(array).to(next(self.parameters()).device)
 
     def numbers(self, bags: Bags) -> torch.Tensor:

@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from feat2vec.model.bags import Bags, Ints, offsets_of
+from feat2vec.model.arrays.bags import Bags, offsets_of
+from feat2vec.model.arrays.disk import slices
+from feat2vec.model.arrays.types import Ints
 from feat2vec.model.extractors.base import Extractor
 from feat2vec.model.extractors.sums import RowSum, weighted_sums
-from feat2vec.model.spool import slices
 
 WORD_DIM = 64
 FILTERS = 256

@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from feat2vec.model.bags import Bags
+from feat2vec.model.arrays.bags import Bags
 from feat2vec.model.extractors.base import Extractor
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.nn.functional import embedding_bag
 
-from feat2vec.model.bags import Bags
+from feat2vec.model.arrays.bags import Bags
 from feat2vec.model.extractors.base import Extractor
 
 SPREAD = 0.1

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import pydantic
 
-from feat2vec.model.bags import Ints
+from feat2vec.model.arrays.types import Ints
 from feat2vec.model.errors import BadInput, TooLarge, listed, show
 from feat2vec.model.fields.encoders import Encoder, Vocabulary
 from feat2vec.model.limits import LIMITS

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feat2vec.model.bags import Bag, Bags
+from feat2vec.model.arrays.bags import Bag, Bags
 from feat2vec.model.errors import BadInput
 
 EMPTY: Bag = ((), ())

@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 import regex
 
-from feat2vec.model.bags import Ints
+from feat2vec.model.arrays.types import Ints
 from feat2vec.model.fields.base import clean_text
 from feat2vec.model.fields.category import Textual, folded
 from feat2vec.model.fields.encoders import Components, Encoder, Vocabulary

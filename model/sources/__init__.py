@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from feat2vec.model.columns import Column, ColumnWriter
+from feat2vec.model.arrays.columns import Column, ColumnWriter
+from feat2vec.model.arrays.types import AnyArray
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields import Field
 from feat2vec.model.fields.image import Image
@@ -15,8 +16,7 @@ from feat2vec.model.records import KEY_JOINT, Rows, check_unique, keys_of, repea
 from feat2vec.model.schema import Schema, Table
 from feat2vec.model.sources.cells import Cells, Texts
 from feat2vec.model.sources.files import read_files
-from feat2vec.model.sources.queries import read_frame, read_query
-from feat2vec.model.spool import AnyArray
+from feat2vec.model.sources.typed import read_frame, read_query
 
 __all__ = ["Exported", "Sources", "read_sources", "read_table", "referenced_rows"]
 

@@ -12,9 +12,10 @@ from unicodedata import normalize
 
 import numpy as np
 
-from feat2vec.model.columns import chunked
+from feat2vec.model.arrays.columns import chunked
+from feat2vec.model.arrays.disk import DiskArray
+from feat2vec.model.arrays.types import AnyArray
 from feat2vec.model.errors import BadInput, show
-from feat2vec.model.spool import AnyArray, Spool
 
 NumberedRow = tuple[int, Sequence[Any]]
 
@@ -24,7 +25,7 @@ class RawColumn:
     JSON cannot, such as NaN, which is for the parser to refuse."""
 
     def __init__(self) -> None:
-        self._spool, self._offsets = Spool(np.uint8), [0]
+        self._spool, self._offsets = DiskArray(np.uint8), [0]
 
     def extend(self, cells: tuple[Any, ...]) -> None:
         self._spool.write(marshal.dumps(cells, 2))

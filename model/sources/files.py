@@ -16,7 +16,7 @@ from feat2vec.model.errors import BadInput
 from feat2vec.model.sources.cells import Cells
 from feat2vec.model.sources.delimited import guess_header, read_delimited
 from feat2vec.model.sources.documents import add_objects, json_lines, json_list
-from feat2vec.model.sources.queries import parquet_columns, read_parquet
+from feat2vec.model.sources.typed import parquet_columns, read_parquet
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 _DOCUMENTS: dict[str, Any] = {".json": json_list, ".jsonl": json_lines, ".ndjson": json_lines}

@@ -3,8 +3,8 @@
 import math
 
 from feat2vec.model.extractors.sums import RowSum
-from feat2vec.model.training.data import Encoded
-from feat2vec.model.training.network import Tower
+from feat2vec.model.network.data import Encoded
+from feat2vec.model.network.towers import Tower
 
 ID = 0.7
 """Beside all attributes together."""

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from feat2vec.model.bags import Ints
+from feat2vec.model.arrays.files import under
+from feat2vec.model.arrays.types import Ints
 from feat2vec.model.errors import BadInput
-from feat2vec.model.folders import under
 from feat2vec.model.progress import Progress, silently
-from feat2vec.model.training.bundle import Bundle
+from feat2vec.model.training.checkpoint import Checkpoint
+from feat2vec.model.training.distributed.process_group import ProcessGroup, Step
 from feat2vec.model.training.memory import release_memory
 from feat2vec.model.training.objectives import Objective
 from feat2vec.model.training.optimiser import Optimiser
 from feat2vec.model.training.plan import Plan, Space
-from feat2vec.model.training.team import Step, Team
 
 MOST_EPOCHS = 40
 PATIENCE = 2
@@ -47,7 +47,7 @@ def _quick_products() -> Iterator[None]:
 class Fit:
     """Of one space. Every step has a seed of its own, so any process can take any of them."""
 
-    def __init__(self, plan: Plan, space: Space, team: Team) -> None:
+    def __init__(self, plan: Plan, space: Space, team: ProcessGroup) -> None:
         self.objectives, self.curve = plan.objectives(space), list[Epoch]()
         self.epochs: int | None = None
         """Without a number, it goes on until the judge's score stops rising."""
@@ -68,7 +68,9 @@ class Fit:
                 for (objective, _), (loss, gradients) in zip(together, taken):
                     if not math.isfinite(loss):
                         raise BadInput("training diverged: look for extreme numbers and weights")
-                    self._optimiser.step(gradients, objective.rate, objective.dense_rate)
+                    self._optimiser.step(
+                        gradients, objective.learning_rate, objective.dense_learning_rate
+                    )
                     self._loss += loss
                 self._done += len(together)
                 after_step(title, self._done, len(steps))
@@ -121,7 +123,7 @@ class Fit:
         loss = objective.loss(batch, random) * (MINOR_WEIGHT if objective.is_minor else 1)
         return loss.item(), self._optimiser.gradients(loss)
 
-    def bundle(self) -> Bundle:
+    def bundle(self) -> Checkpoint:
         """With the data, all that it takes to go on from here."""
         tensors = {f"weights/{key}": t for key, t in self._plan.network.state_dict().items()}
         tensors |= {f"optimiser/{key}": t for key, t in self._optimiser.state.items()}
@@ -133,9 +135,9 @@ class Fit:
             "loss": self._loss,
         }
         arrays = {key: tensor.cpu().numpy() for key, tensor in tensors.items()}
-        return Bundle(self._plan.facts() | facts, arrays)
+        return Checkpoint(self._plan.facts() | facts, arrays)
 
-    def restore(self, bundle: Bundle) -> None:
+    def restore(self, bundle: Checkpoint) -> None:
         weights, state = (under(prefix, bundle.arrays) for prefix in ("weights/", "optimiser/"))
         self._plan.network.load_state_dict({key: torch.from_numpy(a) for key, a in weights.items()})
         device, facts = self._team.device, bundle.facts

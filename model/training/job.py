@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from feat2vec.model.errors import BadInput
-from feat2vec.model.model import Model
+from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Dataset
 from feat2vec.model.schema import Config, read_config
 from feat2vec.model.sources import Sources, read_sources
-from feat2vec.model.training.means import Means
+from feat2vec.model.training.options import RunOptions
 
 if TYPE_CHECKING:
     from feat2vec.model.corpus.counts import Counts
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class Job:
     """Imports torch or Numba late: each takes a second, and no job needs both."""
 
-    def __init__(self, config: Config, tables: Mapping[str, Any] | None, means: Means) -> None:
+    def __init__(self, config: Config, tables: Mapping[str, Any] | None, means: RunOptions) -> None:
         (self._schema, self._folder), self._means = read_config(config, tables), means
         if self._schema.corpus and (
             means.is_distributed or means.earlier or means.device == "cuda"
@@ -34,7 +34,7 @@ class Job:
 
         return words_source(self._schema.model, self._counts.vocabularies)
 
-    def train(self, dataset: Dataset) -> Model:
+    def train(self, dataset: Dataset) -> TrainedModel:
         """`dataset` is the sources, or their merge with what was written over HTTP."""
         self._means.progress("encoding", 0, 1)
         if corpus := self._schema.corpus:

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from feat2vec.model.errors import TooLarge
+from feat2vec.model.inference.table_model import Encoding
 from feat2vec.model.records import Dataset
-from feat2vec.model.table_model import Encoding
 
 FIXED_BYTES = 600 << 20
 """torch, and a batch."""

@@ -38,29 +38,31 @@ class Optimiser:
         }
 
     @torch.no_grad()
-    def step(self, gradients: Gradients, rate: float, dense_rate: float) -> None:
+    def step(self, gradients: Gradients, learning_rate: float, dense_learning_rate: float) -> None:
         for name, (rows, values) in gradients.items():
             if rows is None:
-                self._step_dense(name, values, dense_rate)
+                self._step_dense(name, values, dense_learning_rate)
             else:
-                self._step_rows(name, rows, values, rate)
+                self._step_rows(name, rows, values, learning_rate)
 
-    def _step_rows(self, name: str, rows: torch.Tensor, values: torch.Tensor, rate: float) -> None:
+    def _step_rows(
+        self, name: str, rows: torch.Tensor, values: torch.Tensor, learning_rate: float
+    ) -> None:
         table = self.parameters[name]
         squares = self._kept(f"squares/{name}", table[:, 0])
         squares.index_add_(0, rows, torch.linalg.vector_norm(values, dim=1) ** 2 / table.shape[1])
-        steps = -rate * (squares.index_select(0, rows) + 1e-12).rsqrt()
+        steps = -learning_rate * (squares.index_select(0, rows) + 1e-12).rsqrt()
         if (damping := self.state.get(f"damping/{name}")) is not None:
             steps *= damping.index_select(0, rows)
         table.index_add_(0, rows, values.mul_(steps[:, None]))
 
-    def _step_dense(self, name: str, values: torch.Tensor, rate: float) -> None:
+    def _step_dense(self, name: str, values: torch.Tensor, learning_rate: float) -> None:
         """By hand, as torch.optim takes a second to import."""
         steps = int(self._kept(f"steps/{name}", values.new_empty(())).add_(1))
         mean = self._kept(f"mean/{name}", values).lerp_(values, 1 - MEAN_DECAY)
         squares = self._kept(f"squares/{name}", values).lerp_(values.square(), 1 - SQUARE_DECAY)
         spread = (squares / (1 - SQUARE_DECAY**steps)).sqrt_().add_(1e-8)
-        self.parameters[name].addcdiv_(mean, spread, value=-rate / (1 - MEAN_DECAY**steps))
+        self.parameters[name].addcdiv_(mean, spread, value=-learning_rate / (1 - MEAN_DECAY**steps))
 
     def _kept(self, key: str, like: torch.Tensor) -> torch.Tensor:
         if key not in self.state:

@@ -7,18 +7,19 @@ import torch
 
 from feat2vec.model.extractors.cnn import Cnn
 from feat2vec.model.extractors.sums import RowSum
+from feat2vec.model.inference.table_model import Encoding
+from feat2vec.model.network.data import Encoded, Masks
+from feat2vec.model.network.labels import describe_label
+from feat2vec.model.network.towers import Network
 from feat2vec.model.schema import Schema
-from feat2vec.model.table_model import Encoding
-from feat2vec.model.training.data import Encoded, Masks
 from feat2vec.model.training.field_weights import weigh_fields
-from feat2vec.model.training.material import Material, States
-from feat2vec.model.training.network import Network
 from feat2vec.model.training.objectives import Objective
 from feat2vec.model.training.objectives.hidden_field import HiddenField
 from feat2vec.model.training.objectives.interactions import Interactions
 from feat2vec.model.training.objectives.nce import Nce
-from feat2vec.model.training.objectives.supervised import Supervised, describe_label
+from feat2vec.model.training.objectives.supervised import Supervised
 from feat2vec.model.training.optimiser import Damping
+from feat2vec.model.training.tokenised import States, TokenisedData
 
 RARE, RARE_UNDER_LABEL = 5, 20
 """A token of n records takes n / (n + this) of a step. Else rare tokens memorise the records that
@@ -49,11 +50,11 @@ class Plan:
         for name, tower in self.network.towers.items():
             weigh_fields(tower, data[name])
             for field in data[name].table.embedded:
-                self._temper(name, field)
+                self._set_initial_step_sizes(name, field)
 
     @classmethod
     def of(
-        cls, material: Material, seen: Masks, states: States, labels: Labels | None = None
+        cls, material: TokenisedData, seen: Masks, states: States, labels: Labels | None = None
     ) -> "Plan":
         encodings = material.encodings(states)
         data = material.encoded(encodings, seen)
@@ -106,7 +107,7 @@ class Plan:
         return HiddenField(tower, data, examples)
 
     @torch.no_grad()
-    def _temper(self, name: str, field: str) -> None:
+    def _set_initial_step_sizes(self, name: str, field: str) -> None:
         """Sets how large a table's rows start, and how long their steps are."""
         extractor, data = self.network.towers[name].extractors[field], self.data[name]
         if isinstance(extractor, Cnn) and data.table.label:

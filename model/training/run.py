@@ -14,33 +14,36 @@ from feat2vec.model import evaluation
 from feat2vec.model.errors import BadInput
 from feat2vec.model.evaluation import contents, neighbours
 from feat2vec.model.evaluation.holdout import hold_out
-from feat2vec.model.model import Model
+from feat2vec.model.inference.model import TrainedModel
+from feat2vec.model.network.data import Masks
+from feat2vec.model.network.towers import Network
 from feat2vec.model.records import Dataset
 from feat2vec.model.schema import Schema
-from feat2vec.model.training.bundle import Bundle
-from feat2vec.model.training.data import Masks
+from feat2vec.model.training.checkpoint import Checkpoint
+from feat2vec.model.training.distributed.process_group import ProcessGroup, process_group
 from feat2vec.model.training.fit import Fit, Judge
-from feat2vec.model.training.helping import dismiss, hand_out
-from feat2vec.model.training.material import Material, States
-from feat2vec.model.training.means import Means
 from feat2vec.model.training.memory import check_memory, release_memory
-from feat2vec.model.training.network import Network
+from feat2vec.model.training.options import RunOptions
 from feat2vec.model.training.plan import Plan, Space
-from feat2vec.model.training.team import Team, assembled
+from feat2vec.model.training.tokenised import States, TokenisedData
 from feat2vec.model.training.warm_start import carry_over
+from feat2vec.model.training.worker_ranks import send_fit_to_workers, stop_workers
 
 TRIAL, FINAL = "trial", "training"
 WARM_SHARE = 0.5
 """Of the epochs that a fresh start would need."""
 
 
-def train(schema: Schema, dataset: Dataset, folder: Path, means: Means) -> Model:
+def train(schema: Schema, dataset: Dataset, folder: Path, means: RunOptions) -> TrainedModel:
     started = time.perf_counter()
     for name, rows in dataset.items():
         if not len(rows) and schema.tables[name].stored and not schema.tables[name].refs:
             raise BadInput(f"the table {name} has no records")
     # The caller's random state stays as it was.
-    with assembled(means.device, means.is_distributed) as team, torch.random.fork_rng(devices=[]):
+    with (
+        process_group(means.device, means.is_distributed) as team,
+        torch.random.fork_rng(devices=[]),
+    ):
         model = _Run(schema, dataset, folder, means, team).train()
     release_memory()
     model.report["seconds"] = round(time.perf_counter() - started, 1)
@@ -50,16 +53,16 @@ def train(schema: Schema, dataset: Dataset, folder: Path, means: Means) -> Model
 
 class _Run:
     def __init__(
-        self, schema: Schema, dataset: Dataset, folder: Path, means: Means, team: Team
+        self, schema: Schema, dataset: Dataset, folder: Path, means: RunOptions, team: ProcessGroup
     ) -> None:
         self._schema, self._means, self._team = schema, means, team
         self._saved, self._saved_at = _checkpoint_to_resume(schema, means), time.monotonic()
         self._report: dict[str, Any] = {"tasks": [], "curves": [], "epochs": 0, "fit_seconds": 0}
         if self._saved:
             self._report = self._saved.facts["report"]
-        self._material = Material(schema, dataset, folder, means.cache)
+        self._material = TokenisedData(schema, dataset, folder, means.cache)
 
-    def train(self) -> Model:
+    def train(self) -> TrainedModel:
         states = self._material.states(self._material.everything)
         check_memory(
             self._material.encodings(states), self._material.dataset, self._schema.model.dim
@@ -74,7 +77,7 @@ class _Run:
         if before:
             carry_over(before, plan.network, plan.damping)
         self._final(plan, WARM_SHARE if before else 1)
-        dismiss(self._team)
+        stop_workers(self._team)
         scores = {task["name"]: task["score"] for task in self._report["tasks"]}
         report = self._report | {"scores": scores, "tables": tables, "ranks": self._team.size}
         report["bytes_a_step"] = self._team.bytes_sent // max(self._team.steps, 1)
@@ -134,19 +137,19 @@ class _Run:
         def after_step(title: str, done: int, total: int) -> None:
             means.progress(f"{stage}: {title}", done, total)
             if means.checkpoint and time.monotonic() - self._saved_at >= means.checkpoint_seconds:
-                standing = Bundle({"stage": stage, "report": self._report}, {})
+                standing = Checkpoint({"stage": stage, "report": self._report}, {})
                 (fit.bundle() | standing).write(means.checkpoint)
                 self._saved_at = time.monotonic()
 
-        hand_out(self._team, fit, plan.data)
+        send_fit_to_workers(self._team, fit, plan.data)
         fit.run(judge, after_step)
         fit.finish()
 
 
-def _checkpoint_to_resume(schema: Schema, means: Means) -> Bundle | None:
+def _checkpoint_to_resume(schema: Schema, means: RunOptions) -> Checkpoint | None:
     if not (means.resume and means.checkpoint and means.checkpoint.exists()):
         return None
-    saved = Bundle.read(means.checkpoint)
+    saved = Checkpoint.read(means.checkpoint)
     if saved.facts["schema"] != schema.model_dump(mode="json"):
         raise BadInput("the config has changed since the checkpoint: train without --resume")
     means.progress(

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from feat2vec.model.bags import Ints
+from feat2vec.model.arrays.types import Ints
 from feat2vec.model.errors import BadInput
 from feat2vec.model.extractors.sums import RowSum
 from feat2vec.model.fields.encoders import Bins, Encoder, Vocabulary
-from feat2vec.model.training.data import row_numbers
-from feat2vec.model.training.network import Network, Tower
+from feat2vec.model.network.data import row_numbers
+from feat2vec.model.network.towers import Network, Tower
 from feat2vec.model.training.optimiser import Damping
 
 CARRIED_STEPS = 0.05

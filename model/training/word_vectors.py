@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from feat2vec.model import storage
 from feat2vec.model.errors import BadInput, Feat2VecError, listed, show
 from feat2vec.model.extractors.sums import SPREAD
 from feat2vec.model.fields.text import MOST_TOKENS, Text
-from feat2vec.model.pooling import unit
-from feat2vec.model.training.data import row_numbers
+from feat2vec.model.inference import storage
+from feat2vec.model.inference.pooling import unit
+from feat2vec.model.network.data import row_numbers
 
 TAG_SHARE = 0.5
 """A tag's length beside its word's."""

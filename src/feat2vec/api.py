@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 import pydantic
 
-from feat2vec.model import storage
-from feat2vec.model.bags import Floats
+from feat2vec.model.arrays.files import new_folder
+from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, first_problem
-from feat2vec.model.folders import new_folder
-from feat2vec.model.model import Model as Weights
+from feat2vec.model.inference import storage
+from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Dataset, Record, parse_records
 from feat2vec.model.schema import Config
-from feat2vec.model.sources.queries import frame_records, plain
+from feat2vec.model.sources.typed import frame_records, plain
 from feat2vec.model.training.job import Job
-from feat2vec.model.training.means import Device, Means
+from feat2vec.model.training.options import Device, RunOptions
 
 if TYPE_CHECKING:
-    from feat2vec.service.snapshot import Snapshot
+    from feat2vec.service.index.snapshot import Snapshot
 
 
 class Model:
-    def __init__(self, weights: Weights, records: Dataset | Path | None) -> None:
+    def __init__(self, weights: TrainedModel, records: Dataset | Path | None) -> None:
         """`records` are what `similar` searches: rows, or a folder in which they are indexed."""
         self._weights, self._records = weights, records
 
@@ -48,8 +48,8 @@ class Model:
 
     def similar(self, **query: Any) -> list[dict[str, Any]]:
         """Takes the keys of `POST /similar`, and returns its results."""
-        from feat2vec.service.queries import Query
-        from feat2vec.service.search import search
+        from feat2vec.service.search.query import Query
+        from feat2vec.service.search.similar import search
 
         try:
             checked = Query.model_validate(plain(query))
@@ -59,7 +59,7 @@ class Model:
 
     def save(self, path: str | Path, records: bool = True) -> None:
         """Writes a new model folder, by default with the records that `similar` searches."""
-        from feat2vec.model.report_page import report_page
+        from feat2vec.model.report.page import report_page
 
         storage.save(self._weights, Path(path), {"report.html": report_page(self._weights)})
         if records and self._records is not None:
@@ -81,7 +81,7 @@ class Model:
 
     @cached_property
     def _base(self) -> Path:
-        from feat2vec.service.bases import write_base
+        from feat2vec.service.index.files import write_base
 
         if self._records is None:
             raise BadInput(
@@ -96,7 +96,7 @@ class Model:
 
     @cached_property
     def _snapshot(self) -> "Snapshot":
-        from feat2vec.service.bases import open_base
+        from feat2vec.service.index.files import open_base
 
         return open_base(self._base, self._weights)
 
@@ -104,7 +104,7 @@ class Model:
 def train(config: Config, tables: Mapping[str, Any] | None = None, device: Device = "cpu") -> Model:
     """`config` is a path to a `feat2vec.toml`, or the same as a dict. `tables` gives data frames
     or lists of dicts in place of the sources that it names."""
-    job = Job(config, tables, Means(device=device))
+    job = Job(config, tables, RunOptions(device=device))
     dataset = job.sources.dataset()
     return Model(job.train(dataset), dataset)
 

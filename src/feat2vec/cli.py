@@ -13,8 +13,8 @@ import typer
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from feat2vec.service.home import Home
-    from feat2vec.service.settings import Settings, Storage
+    from feat2vec.service.settings import ServerSettings, Storage
+    from feat2vec.service.store.home import Home
 
 MISTAKE, FAILURE, REFUSED = 2, 1, 3
 
@@ -119,9 +119,9 @@ def train(
     flags = dict(locals())
     is_distributed = "MASTER_ADDR" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
     if is_distributed and int(os.environ["RANK"]):
-        from feat2vec.model.training.helping import help_the_lead
+        from feat2vec.model.training.worker_ranks import run_worker_rank
 
-        help_the_lead(device)
+        run_worker_rank(device)
     else:
         _train(_home(), is_distributed=is_distributed, **flags)
 
@@ -155,7 +155,7 @@ def evaluate(
 ) -> None:
     """Show the held-out report made in training, or score on new data."""
     from feat2vec import display, workflows
-    from feat2vec.service.registry import Registry
+    from feat2vec.service.store.registry import Registry
 
     opened = _home().migrate()
     version = Registry(opened.database).get(model or workflows.served_version(opened)).version
@@ -197,7 +197,7 @@ def export(
 def list_models(as_json: JsonFlag = False) -> None:
     """Show every stored model."""
     from feat2vec import display
-    from feat2vec.service.registry import Registry
+    from feat2vec.service.store.registry import Registry
 
     opened = _home().migrate()
     entries, served = Registry(opened.database).entries(), opened.catalogue.state().served
@@ -256,7 +256,7 @@ def _train(home: "Home", config: Path, **flags: Any) -> None:
     print(f"{'promoted' if options.promote else 'stored, not promoted:'} {model.version}")
 
 
-def _serve(settings: "Settings") -> None:
+def _serve(settings: "ServerSettings") -> None:
     from feat2vec.service import server
 
     server.serve(settings)
@@ -274,10 +274,10 @@ def _settings(kind: type[Chosen], flags: dict[str, Any]) -> Chosen:
         raise first_problem(error) from None
 
 
-def _server_settings(**flags: Any) -> "Settings":
-    from feat2vec.service.settings import Settings
+def _server_settings(**flags: Any) -> "ServerSettings":
+    from feat2vec.service.settings import ServerSettings
 
-    return _settings(Settings, flags)
+    return _settings(ServerSettings, flags)
 
 
 def _home() -> "Home":

@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from feat2vec.model.report_page import figure_tables, notes
+from feat2vec.model.report.page import figure_tables, notes
 
 if TYPE_CHECKING:
-    from feat2vec.service.registry import Entry
+    from feat2vec.service.store.registry import Entry
 
 
 @contextmanager

@@ -11,21 +11,22 @@ from typing import Any
 import numpy as np
 import orjson
 
-from feat2vec.model.bags import Floats
+from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, listed, show
-from feat2vec.model.sources.queries import duck
-from feat2vec.service import index, shelf
-from feat2vec.service.bases import open_base
-from feat2vec.service.home import Home, locked
-from feat2vec.service.queries import Query
-from feat2vec.service.search import search
-from feat2vec.service.snapshot import Snapshot
+from feat2vec.model.sources.typed import duck
+from feat2vec.service.index import ann, versions
+from feat2vec.service.index.files import open_base
+from feat2vec.service.index.snapshot import Snapshot
+from feat2vec.service.search.query import Query
+from feat2vec.service.search.similar import search
+from feat2vec.service.store.home import Home
+from feat2vec.service.store.locks import locked
 from feat2vec.workflows import served_version
 
 
 def current_snapshot(home: Home) -> Snapshot:
     version = served_version(home)
-    base = shelf.rebuild(home, version, at_least=home.catalogue.state().revision)
+    base = versions.rebuild(home, version, at_least=home.catalogue.state().revision)
     with locked(base, shared=True):
         return open_base(base, home.load(version))
 
@@ -44,7 +45,7 @@ def write_neighbours(
     if form not in ("parquet", "csv"):
         raise BadInput("--top-k writes --format parquet or csv")
     table = snapshot.model.schema.table_named(table)
-    index.use_one_thread()
+    ann.use_one_thread()
     columns: dict[str, list[Any]] = {"id": [], "rank": [], "neighbour": [], "score": []}
     for key in _known(snapshot, table)[0]:
         results = search(snapshot, Query(table=table, id=key, target=target, k=k)).results

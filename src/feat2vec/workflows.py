@@ -7,18 +7,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from feat2vec.model import storage
 from feat2vec.model.errors import BadInput, Conflict, Feat2VecError, Unavailable
-from feat2vec.model.model import Model
+from feat2vec.model.inference import storage
+from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.progress import Progress
-from feat2vec.model.report_page import report_page
+from feat2vec.model.report.page import report_page
 from feat2vec.model.sources import read_table
 from feat2vec.model.training.job import Job
-from feat2vec.model.training.means import Device, Means
-from feat2vec.service import registry, shelf
-from feat2vec.service.home import Home, is_in_use, locked
-from feat2vec.service.imports import Import, plan_import
-from feat2vec.service.registry import Registry
+from feat2vec.model.training.options import Device, RunOptions
+from feat2vec.service.index import versions
+from feat2vec.service.store import registry
+from feat2vec.service.store.home import Home
+from feat2vec.service.store.imports import Import, plan_import
+from feat2vec.service.store.locks import is_in_use, locked
+from feat2vec.service.store.registry import Registry
 
 KEPT_BEFORE_SERVED = 2
 SWAP_SECONDS = 60
@@ -43,7 +45,7 @@ class Options(NamedTuple):
 
 
 class Trained(NamedTuple):
-    model: Model
+    model: TrainedModel
     changes: dict[str, tuple[int, int]]
     """For each table, how many records the import wrote and deleted."""
     regressions: list[str]
@@ -55,7 +57,7 @@ def train(home: Home, config: Path, options: Options, progress: Progress) -> Tra
     with _only_trainer(home.migrate()):
         earlier = home.load(served_version(home)) if options.warm_start else None
         how = options.device, options.is_distributed, home.checkpoint, options.checkpoint_seconds
-        job = Job(config, None, Means(progress, home.features, earlier, *how, options.resume))
+        job = Job(config, None, RunOptions(progress, home.features, earlier, *how, options.resume))
         plan = plan_import(
             home.catalogue, job.sources, options.allow_shrink, options.allow_schema_change
         )
@@ -73,18 +75,18 @@ def train(home: Home, config: Path, options: Options, progress: Progress) -> Tra
 
 
 def _store(
-    home: Home, model: Model, plan: Import | None, promote: bool, progress: Progress
+    home: Home, model: TrainedModel, plan: Import | None, promote: bool, progress: Progress
 ) -> None:
     marker = home.models / f".{model.version}.unregistered"
     marker.touch()
     progress("saving", 0, 1)
     storage.save(model, home.models / model.version, {"report.html": report_page(model)})
     home.share(home.models / model.version)
-    with shelf.building(home, model.version):
+    with versions.building(home, model.version):
         if plan:
             progress("indexing", 0, 1)
             state = plan.start._replace(import_id=plan.id)
-            home.share(shelf.add(home, model, plan.schema, plan.dataset, state))
+            home.share(versions.add(home, model, plan.schema, plan.dataset, state))
         progress("importing", 0, 1)
         with home.database.writing() as connection:
             registry.register(connection, model)
@@ -158,7 +160,9 @@ def prune(home: Home) -> list[str]:
     models = Registry(home.migrate().database)
     history, pruned = models.history(), []
     for entry in models.entries() if history else ():
-        is_kept = entry in history[: 1 + KEPT_BEFORE_SERVED] or shelf.is_held(home, entry.version)
+        is_kept = entry in history[: 1 + KEPT_BEFORE_SERVED] or versions.is_held(
+            home, entry.version
+        )
         is_waiting = entry.promotion is None and entry.created > history[0].created
         if not is_kept and not is_waiting:
             models.forget(entry.version)
@@ -187,7 +191,7 @@ def _prepare(home: Home, version: str) -> None:
     """All that can go wrong with a promotion, before it."""
     home.load(version).check_finite()
     home.share(home.models / version)
-    home.share(shelf.rebuild(home, version, at_least=home.catalogue.state().revision))
+    home.share(versions.rebuild(home, version, at_least=home.catalogue.state().revision))
 
 
 def _settle(home: Home) -> None:
@@ -195,10 +199,10 @@ def _settle(home: Home) -> None:
     state, deadline = home.catalogue.state(), time.monotonic() + SWAP_SECONDS
     present = (state.served, state.import_id)
     while time.monotonic() < deadline and any(
-        is_in_use(base) for base in shelf.bases_of(home) if shelf.covers(base) != present
+        is_in_use(base) for base in versions.bases_of(home) if versions.covers(base) != present
     ):
         time.sleep(0.02)
     for entry in Registry(home.database).history()[2:]:
-        if not shelf.is_held(home, entry.version):
+        if not versions.is_held(home, entry.version):
             with suppress(Unavailable):  # the promotion has taken place, and the next tries again
                 home.remove(home.indexes / entry.version)

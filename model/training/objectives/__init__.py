@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from feat2vec.model.bags import Ints
+from feat2vec.model.arrays.types import Ints
 from feat2vec.model.training.optimiser import Damping
 
 LEAST_BATCHES = 16
@@ -14,9 +14,9 @@ Random = np.random.Generator
 
 
 class Objective:
-    rate: float
+    learning_rate: float
     """Adagrad's, for embedding tables."""
-    dense_rate = 0.003
+    dense_learning_rate = 0.003
     """Adam's, for all else."""
     least_steps = 200
     least_trial_steps = 200

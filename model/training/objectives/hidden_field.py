@@ -3,16 +3,17 @@
 import numpy as np
 import torch
 
-from feat2vec.model.bags import Bags, Ints
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.disk import slices
+from feat2vec.model.arrays.types import Ints
 from feat2vec.model.extractors.sums import Linear, weighted_sums
 from feat2vec.model.fields.encoders import Bins, Vocabulary
-from feat2vec.model.spool import slices
-from feat2vec.model.training.data import Encoded
-from feat2vec.model.training.network import Tower, total
+from feat2vec.model.network.data import Encoded
+from feat2vec.model.network.normalise import normalise
+from feat2vec.model.network.towers import Tower, total
 from feat2vec.model.training.objectives import Objective, Random
 from feat2vec.model.training.objectives.softmax import softmax_loss
 from feat2vec.model.training.optimiser import Damping
-from feat2vec.model.training.scaling import unit
 
 BATCH = 2048
 TEMPERATURE = 0.07
@@ -26,7 +27,7 @@ SMOOTHING = 0.3
 
 
 class HiddenField(Objective):
-    rate = 0.2
+    learning_rate = 0.2
 
     def __init__(self, tower: Tower, data: Encoded, examples: Ints) -> None:
         super().__init__(examples, BATCH, is_minor=data.has_history)
@@ -87,8 +88,8 @@ class HiddenField(Objective):
         # A field with many values says more about a record, and needs more teaching.
         variety = min(len(keys) / len(usable), 1)
         return variety**VARIETY_POWER * softmax_loss(  # type: ignore[no-any-return]
-            unit(rest, factor=1 / TEMPERATURE),
-            unit(keys),
+            normalise(rest, factor=1 / TEMPERATURE),
+            normalise(keys),
             wanted,
             bias=-PRIOR * np.log(counts),
             margin=MARGIN * variety / TEMPERATURE,
@@ -117,11 +118,11 @@ class HiddenField(Objective):
             some = {
                 name: bags.take(np.arange(part.start, part.stop)) for name, bags in specific.items()
             }
-            vectors = {name: unit(each) for name, each in tower.fields(some).items()}
+            vectors = {name: normalise(each) for name, each in tower.fields(some).items()}
             everything = total(vectors.values())
             for name, pull in pulls.items():
                 rows, holders = some[name].transposed
-                others = weighted_sums(unit(everything - vectors[name]), holders)
+                others = weighted_sums(normalise(everything - vectors[name]), holders)
                 pull.index_add_(0, torch.from_numpy(rows), others)
         for name, change in pulls.items():
             table, bags = tower.rows(name), specific[name]

@@ -3,12 +3,13 @@
 import numpy as np
 import torch
 
-from feat2vec.model.bags import Bags, Ints
-from feat2vec.model.training.data import Encoded
-from feat2vec.model.training.network import Network, total
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.types import Ints
+from feat2vec.model.network.data import Encoded
+from feat2vec.model.network.normalise import normalise
+from feat2vec.model.network.towers import Network, total
 from feat2vec.model.training.objectives import Objective, Random
 from feat2vec.model.training.objectives.softmax import KeySampler, softmax_loss
-from feat2vec.model.training.scaling import unit
 
 ACTORS = 512
 CHOICES = 4096
@@ -22,7 +23,7 @@ ACTIVITY_POWER = 0.4
 
 
 class Interactions(Objective):
-    rate = 0.1
+    learning_rate = 0.1
     least_steps = 400
 
     def __init__(self, network: Network, name: str, data: dict[str, Encoded]) -> None:
@@ -66,4 +67,4 @@ class Interactions(Objective):
         actor_rows, item_rows = (self._own.refs[ref][rows] for ref in self._refs)
         actors = self._actor_tower.records(self._actors.take(actor_rows), WITHOUT_ID)
         context = self._context.parts(self._own.take(rows))
-        return unit(actors + total(context.values())), Bags.singles(item_rows)
+        return normalise(actors + total(context.values())), Bags.singles(item_rows)

@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch.nn.functional import softplus
 
-from feat2vec.model.bags import Bags, Ints
-from feat2vec.model.schema import Settings
-from feat2vec.model.training.data import Encoded
-from feat2vec.model.training.network import Tower, total
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.types import Ints
+from feat2vec.model.network.data import Encoded
+from feat2vec.model.network.towers import Tower, total
+from feat2vec.model.schema import ModelSettings
 from feat2vec.model.training.objectives import Objective, Random
 
 BATCH = 1000
@@ -31,10 +32,12 @@ class ValueSampler:
 
 
 class Nce(Objective):
-    rate = 0.1
+    learning_rate = 0.1
     least_steps = least_trial_steps = 1500
 
-    def __init__(self, tower: Tower, data: Encoded, examples: Ints, settings: Settings) -> None:
+    def __init__(
+        self, tower: Tower, data: Encoded, examples: Ints, settings: ModelSettings
+    ) -> None:
         self._tower, self._negatives = tower, settings.negatives
         self._bags = {name: data.bags[name] for name in data.table.embedded}
         self._present = np.stack([bags.lengths > 0 for bags in self._bags.values()], axis=1)

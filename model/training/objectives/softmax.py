@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from feat2vec.model.bags import Bags, Floats, Ints
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.types import Floats, Ints
 
 UNIFORM_KEYS = 512
 

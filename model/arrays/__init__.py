@@ -1,0 +1,1 @@
+"""Array types and containers: bags, columns, and arrays that live on disk."""

@@ -1,0 +1,119 @@
+"""Encoded values: for each record, some rows of an embedding table and a weight for each."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feat2vec.model.arrays.disk import DiskArray, slices
+from feat2vec.model.arrays.types import Floats, Ints, Mask
+
+Bag = tuple[Sequence[int], Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Bags:
+    rows: NDArray[np.int32]
+    weights: Floats
+    offsets: Ints
+
+    @classmethod
+    def of(cls, bags: Iterable[Bag]) -> "Bags":
+        rows: list[int] = []
+        weights: list[float] = []
+        offsets = [0]
+        for bag_rows, bag_weights in bags:
+            rows += bag_rows
+            weights += bag_weights
+            offsets.append(len(rows))
+        return cls(np.array(rows, np.int32), np.array(weights, np.float32), np.array(offsets))
+
+    @classmethod
+    def joined(cls, parts: Iterable["Bags"]) -> "Bags":
+        """One after another, on disk if they are many."""
+        rows, weights, offsets = DiskArray(np.int32), DiskArray(np.float32), DiskArray(np.int64)
+        offsets.append([0])
+        for part in parts:
+            offsets.append(part.offsets[1:] + len(rows))
+            rows.append(part.rows)
+            weights.append(part.weights)
+        return cls(rows.finish(), weights.finish(), offsets.finish())
+
+    @classmethod
+    def singles(cls, rows: Ints) -> "Bags":
+        return cls(rows.astype(np.int32), np.ones(len(rows), np.float32), np.arange(len(rows) + 1))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> Ints:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def owners(self) -> Ints:
+        """For each entry, the bag that holds it."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def transposed(self) -> tuple[Ints, "Bags"]:
+        """The distinct rows, and for each a bag of the records that hold it."""
+        order = np.argsort(self.rows)
+        rows = self.rows[order]
+        starts = np.flatnonzero(np.diff(rows, prepend=-1))
+        holders = self.owners[order].astype(np.int32)
+        return rows[starts].astype(np.int64), Bags(
+            holders, self.weights[order], np.append(starts, len(rows))
+        )
+
+    @cached_property
+    def signatures(self) -> NDArray[np.float64]:
+        """A number for each bag that equal bags share, and zero for an empty one."""
+        marks = np.sin((self.rows + 1) * 12.9898) * self.weights
+        return np.asarray(np.bincount(self.owners, marks, len(self)), np.float64).round(9)
+
+    def take(self, records: Ints) -> "Bags":
+        starts = self.offsets[records]
+        lengths = self.offsets[records + 1] - starts
+        offsets = offsets_of(lengths)
+        entries = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return Bags(self.rows[entries], self.weights[entries], offsets)
+
+    def parts(self, records: Ints, size: int = 8192) -> Iterator["Bags"]:
+        return (self.take(records[part]) for part in slices(len(records), size))
+
+    def counts(self, size: int, records: Ints | None = None) -> Ints:
+        """How often each row is named, by all records or by some."""
+        parts = [self] if records is None else self.parts(records, 1 << 16)
+        return sum((tally(part.rows, size) for part in parts), np.zeros(size, np.int64))
+
+    def keep(self, entries: Mask) -> "Bags":
+        return Bags(self.rows[entries], self.weights[entries], offsets_of(entries)[self.offsets])
+
+    def thinned(self, share: float, random: np.random.Generator) -> "Bags":
+        """Without a random share of its entries, though no bag loses its last."""
+        kept = random.random(len(self.rows), np.float32) >= share
+        left = np.diff(offsets_of(kept)[self.offsets])
+        emptied = np.flatnonzero((left == 0) & (self.lengths > 0))
+        kept[self.offsets[emptied] + random.integers(self.lengths[emptied])] = True
+        return self.keep(kept)
+
+    def __add__(self, other: "Bags") -> "Bags":
+        return Bags(
+            np.concatenate([self.rows, other.rows]),
+            np.concatenate([self.weights, other.weights]),
+            np.concatenate([self.offsets, other.offsets[1:] + self.offsets[-1]]),
+        )
+
+
+def tally(numbers: NDArray[np.int32], size: int) -> Ints:
+    parts = (np.bincount(numbers[part], minlength=size) for part in slices(len(numbers), 1 << 22))
+    return sum(parts, np.zeros(size, np.int64))
+
+
+def offsets_of(lengths: Ints | Mask) -> Ints:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets

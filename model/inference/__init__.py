@@ -1,0 +1,1 @@
+"""A trained model and its folder: all that a server needs to embed and predict."""

@@ -1,0 +1,120 @@
+"""Frozen encoders and taggers, and the cache that keeps them from seeing a value twice."""
+
+import shutil
+import sqlite3
+import threading
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feat2vec.model.arrays.columns import chunked
+from feat2vec.model.arrays.types import Floats
+from feat2vec.model.errors import BadInput, import_extra
+from feat2vec.model.fields import Field
+from feat2vec.model.fields.image import Image
+from feat2vec.model.fields.text import Text
+from feat2vec.model.inference.batching import Batcher
+from feat2vec.model.inference.tagging import Tagger, find_pipeline
+
+_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+
+
+class FeatureCache:
+    """Outputs by encoder and value, in a file that is safe to delete, or else in memory."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path, self._lock = path, threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+
+    def _open(self) -> sqlite3.Connection:
+        if self._connection is None:
+            connection = sqlite3.connect(self._path or ":memory:", 60, check_same_thread=False)
+            connection.execute("CREATE TABLE IF NOT EXISTS features (key PRIMARY KEY, numbers)")
+            self._connection = connection
+        return self._connection
+
+    def get(self, key: bytes) -> Floats | str | None:
+        with self._lock:
+            query = self._open().execute("SELECT numbers FROM features WHERE key = ?", [key])
+            row = query.fetchone()
+        found = row and row[0]
+        return np.frombuffer(found, np.float32) if isinstance(found, bytes) else found
+
+    def put(self, keys: Sequence[bytes], features: Iterable[Floats | str]) -> None:
+        with self._lock, self._open() as connection:
+            rows = zip(keys, (each if isinstance(each, str) else bytes(each) for each in features))
+            connection.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows)
+
+
+class Backbone:
+    """One frozen network's files. `digest` identifies its weights; it loads on first use."""
+
+    def __init__(self, field: Field, folder: Path, digest: str, cache: FeatureCache) -> None:
+        assert isinstance(field, Text | Image)
+        self.folder, self.digest, self._cache = folder, digest, cache
+        self._sees_images, self._tags = isinstance(field, Image), _tags_of(field)
+        self._network: Batcher[str] | None = None
+        self._lock = threading.Lock()
+
+    @classmethod
+    def fetch(cls, field: Field, base: Path, cache: FeatureCache) -> "Backbone | None":
+        """If the field has one: a pretrained encoder, or a tagger for its words."""
+        if isinstance(field, Text) and field.tags and field.tagger:
+            folder = find_pipeline(field.tagger, base)
+        elif isinstance(field, Text | Image) and field.extractor == "pretrained":
+            folder = base / field.model if (base / field.model).is_dir() else _download(field.model)
+        else:
+            return None
+        digest = sha256((_tags_of(field) or "").encode())
+        for path in _files_in(folder, _tags_of(field)):
+            digest.update(path.read_bytes())
+        return cls(field, folder, digest.hexdigest()[:16], cache)
+
+    def copy_to(self, folder: Path) -> None:
+        for path in _files_in(self.folder, self._tags):
+            copy = folder / path.relative_to(self.folder)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+
+    def load(self) -> Batcher[str]:
+        with self._lock:
+            if self._network is None and self._tags:
+                self._network = Batcher(Tagger(self.folder, self._tags), most=32)
+            elif self._network is None:
+                from feat2vec.model.inference.pretrained import Pretrained
+
+                self._network = Batcher(Pretrained(self.folder, self._sees_images), most=32)
+            return self._network
+
+    def features(self, values: Sequence[Any], remember: bool) -> list[Any]:
+        """Vectors, or tagged texts. `remember` is for stored records: queries would fill the
+        cache without end."""
+        keys = {v: sha256(f"{self.digest}{v}".encode()).digest() for v in values if v is not None}
+        found = {value: self._cache.get(key) for value, key in keys.items()}
+        new = sorted((value for value in found if found[value] is None), key=len)
+        for batch in chunked(new, 32):  # by length, so that batches need little padding
+            features = self.load()(batch)
+            found.update(zip(batch, features))
+            if remember:
+                self._cache.put([keys[value] for value in batch], features)
+        return [found.get(value) for value in values]
+
+
+def _tags_of(field: Field) -> str | None:
+    return field.tags if isinstance(field, Text) else None
+
+
+def _download(name: str) -> Path:
+    hub = import_extra("huggingface_hub", "pretrained")
+    try:
+        return Path(hub.snapshot_download(name, allow_patterns=_FILES, ignore_patterns=["*/*"]))
+    except (OSError, ValueError, hub.errors.HfHubHTTPError) as error:
+        raise BadInput(f"{name!r} is neither a folder nor a model to download") from error
+
+
+def _files_in(folder: Path, tags: str | None) -> list[Path]:
+    found = {path for pattern in (["**/*"] if tags else _FILES) for path in folder.glob(pattern)}
+    return sorted(path for path in found if path.is_file() and path.suffix not in (".py", ".pyc"))

@@ -1,0 +1,74 @@
+"""A trained model: everything that serving needs, with no training code behind it."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feat2vec.model.arrays.types import Floats
+from feat2vec.model.errors import BadInput
+from feat2vec.model.inference.head import Head
+from feat2vec.model.inference.table_model import StoredVectors, TableModel
+from feat2vec.model.records import Record
+from feat2vec.model.schema import Schema
+
+
+def _new_version() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+@dataclass
+class TrainedModel:
+    schema: Schema
+    tables: dict[str, TableModel]
+    heads: dict[str, Head]
+    report: dict[str, Any] = field(default_factory=dict)
+    version: str = field(default_factory=_new_version)
+    created: float = field(default_factory=lambda: datetime.now(UTC).timestamp())
+
+    @cached_property
+    def deep_fields(self) -> dict[str, str]:
+        """The types of the fields, in any table, that run a network or decode an image."""
+        return {
+            name: field.type
+            for table in self.tables.values()
+            for name, field in table.encoding.table.stored.items()
+            if name in table.deep_fields or field.type == "image"
+        }
+
+    def predict(
+        self, table: str, records: Sequence[Record], stored: StoredVectors
+    ) -> Sequence[Any]:
+        if table not in self.heads:
+            raise BadInput(f"the table {table} has no `label` to predict", "table")
+        own = self.tables[table]
+        vectors = own.field_vectors(records, stored=stored)
+        return self.heads[table].predict(dict(zip(own.names, vectors)))
+
+    def arrays(self) -> dict[str, Floats]:
+        """Every weight, under the name that it has in the model folder."""
+        arrays = {}
+        for name, table in self.tables.items():
+            arrays[f"{name}/embeddings"] = table.embeddings
+            for field_name, parameters in table.parameters.items():
+                position = table.names.index(field_name)
+                arrays |= {f"{name}/{position}/{key}": value for key, value in parameters.items()}
+        for name, head in self.heads.items():
+            arrays |= {f"{name}/label/{key}": value for key, value in head.parameters.items()}
+        return arrays
+
+    def check_finite(self) -> None:
+        for name, array in self.arrays().items():
+            if not np.isfinite(array).all():
+                raise BadInput(f"the model {self.version} has non-finite weights in {name}")
+
+    def warm_up(self) -> None:
+        """Loads deep extractors now, so that no request waits for them."""
+        for table in self.tables.values():
+            _ = table.networks
+            for backbone in table.encoding.backbones.values():
+                backbone.load()

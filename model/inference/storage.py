@@ -1,0 +1,103 @@
+"""The model folder: JSON and safetensors under checksums. It never carries code."""
+
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from feat2vec.model.arrays.files import (
+    checksum,
+    checksums,
+    map_arrays,
+    new_folder,
+    save_arrays,
+    under,
+)
+from feat2vec.model.errors import BadInput
+from feat2vec.model.fields.base import WEIGHTED_SUMS
+from feat2vec.model.inference.backbones import Backbone, FeatureCache
+from feat2vec.model.inference.head import Head
+from feat2vec.model.inference.model import TrainedModel
+from feat2vec.model.inference.table_model import Encoding, TableModel
+from feat2vec.model.schema import Schema
+
+FORMAT = 1
+_REQUIRED = ("schema.json", "tables.json", "report.json", "weights.safetensors")
+
+
+def save(model: TrainedModel, path: Path, extra_files: dict[str, str] | None = None) -> None:
+    model.check_finite()
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise BadInput(f"{path} exists already, and a model folder is never overwritten")
+    with new_folder(path) as folder:
+        tables = {}
+        for name, table in model.tables.items():
+            backbones = table.encoding.backbones
+            for backbone in backbones.values():
+                backbone.copy_to(folder / "encoders" / backbone.digest)
+            tables[name] = {
+                "vocabularies": table.encoding.states,
+                "field_weights": table.field_weights,
+                "slack": table.slack,
+                "encoders": {field: backbone.digest for field, backbone in backbones.items()},
+                "label": model.heads[name].state if name in model.heads else None,
+            }
+        (folder / "schema.json").write_text(model.schema.model_dump_json(indent=2), "utf-8")
+        (folder / "tables.json").write_bytes(orjson.dumps(tables))
+        (folder / "report.json").write_bytes(orjson.dumps(model.report, option=orjson.OPT_INDENT_2))
+        save_arrays(folder / "weights.safetensors", model.arrays())
+        for name, text in (extra_files or {}).items():
+            (folder / name).write_text(text, "utf-8")
+        manifest = {
+            "format": FORMAT,
+            "version": model.version,
+            "created": model.created,
+            "sha256": checksums(folder),
+        }
+        (folder / "manifest.json").write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
+
+
+def load(folder: Path, cache: FeatureCache | None = None) -> TrainedModel:
+    version, created = verify(folder)
+    schema = Schema.model_validate_json((folder / "schema.json").read_bytes())
+    arrays = map_arrays(folder / "weights.safetensors")
+    cache = cache or FeatureCache()
+    tables, heads = {}, {}
+    for name, saved in orjson.loads((folder / "tables.json").read_bytes()).items():
+        table = schema.tables[name]
+        backbones = {
+            field: Backbone(table.fields[field], folder / "encoders" / digest, digest, cache)
+            for field, digest in saved["encoders"].items()
+        }
+        encoding = Encoding(table, saved["vocabularies"], backbones)
+        parameters = {
+            key: under(f"{name}/{position}/", arrays)
+            for position, (key, field) in enumerate(encoding.fields.items())
+            if field.extractor not in WEIGHTED_SUMS
+        }
+        embeddings = arrays[f"{name}/embeddings"]
+        tables[name] = TableModel(
+            encoding, embeddings, saved["field_weights"], saved["slack"], parameters
+        )
+        if table.label:
+            heads[name] = Head(table, saved["label"], under(f"{name}/label/", arrays))
+    report = orjson.loads((folder / "report.json").read_bytes())
+    return TrainedModel(schema, tables, heads, report, version, created)
+
+
+def verify(folder: Path) -> tuple[str, float]:
+    if not (folder / "manifest.json").is_file():
+        raise BadInput(f"{folder} is not a model folder: it has no manifest.json")
+    try:
+        manifest: dict[str, Any] = orjson.loads((folder / "manifest.json").read_bytes())
+        if manifest["format"] != FORMAT:
+            raise BadInput(f"{folder} has format {manifest['format']}: upgrade feat2vec to read it")
+        listed = manifest["sha256"]
+        for name in {*_REQUIRED, *listed}:
+            if not (folder / name).is_file() or checksum(folder / name) != listed[name]:
+                raise BadInput(f"{folder / name} is damaged or missing: restore it, or train again")
+        return str(manifest["version"]), float(manifest["created"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise BadInput(
+            f"{folder / 'manifest.json'} is damaged: restore it, or train again"
+        ) from error

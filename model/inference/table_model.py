@@ -1,0 +1,180 @@
+"""The trained part of one table: how its values become rows, and those rows' vectors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from feat2vec.model.arrays.bags import Bag, Bags
+from feat2vec.model.arrays.columns import chunked
+from feat2vec.model.arrays.types import Floats
+from feat2vec.model.errors import BadInput, listed, show
+from feat2vec.model.fields import Field
+from feat2vec.model.fields.category import Category
+from feat2vec.model.fields.encoders import Vocabulary
+from feat2vec.model.inference.backbones import Backbone
+from feat2vec.model.inference.batching import Batcher
+from feat2vec.model.inference.pooling import parts, unit
+from feat2vec.model.records import Record
+from feat2vec.model.schema import Table
+
+StoredVectors = Callable[[str, Sequence[str | None]], Floats]
+"""The vectors of a table's records by id, with zeros for unknown ones: a `ref`'s extractor."""
+
+
+class Encoding:
+    """A table's encoders, by field. A linked table's id is one more field."""
+
+    def __init__(
+        self, table: Table, states: dict[str, dict[str, Any]], backbones: dict[str, Backbone]
+    ) -> None:
+        self.table, self.states, self.backbones = table, states, backbones
+        self.fields = {name: self.field(table, name) for name in states}
+        self.encoders = {name: self.fields[name].encoder(states[name]) for name in states}
+
+    @staticmethod
+    def field(table: Table, name: str) -> Field:
+        return Category() if name == table.id else table.stored[name]
+
+    def inputs(self, name: str, values: Sequence[Any], remember: bool = True) -> Sequence[Any]:
+        backbone = self.backbones.get(name)
+        return values if backbone is None else backbone.features(values, remember)
+
+    def bags(self, name: str, values: Sequence[Any], remember: bool = True) -> Bags:
+        chunks = (self.inputs(name, chunk, remember) for chunk in chunked(values))
+        return Bags.joined(map(self.encoders[name].bags, chunks))
+
+
+@dataclass
+class TableModel:
+    encoding: Encoding
+    embeddings: Floats
+    """The rows of all fields whose extractor is a weighted sum, one field after another."""
+    field_weights: dict[str, float]
+    slack: float
+    """In pooling: with some, a field whose values are all rare counts for less."""
+    parameters: dict[str, dict[str, Floats]]
+    """Those of each deep extractor."""
+
+    def __post_init__(self) -> None:
+        encoders = self.encoding.encoders
+        self.names = [*encoders, *self.encoding.table.refs]
+        sizes = {name: encoders[name].size for name in encoders if name not in self.parameters}
+        self._starts = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
+        self._summed = [(self.names.index(name), name, encoders[name].encode) for name in sizes]
+        self._first_rows = np.array([self._starts.get(name, 0) for name in self.names], np.int64)
+        self._named = {name for name in encoders if isinstance(encoders[name], Vocabulary)}
+        self._named -= {self.encoding.table.id, *self.encoding.backbones}
+        self._one_hot = np.eye(len(self.names), dtype=np.float32)
+        self._weights = np.array([self.field_weights[name] for name in self.names], np.float32)
+
+    @cached_property
+    def networks(self) -> dict[str, Batcher[Bag]]:
+        if not self.parameters:
+            return {}
+        from feat2vec.model.extractors import restore
+
+        fields, encoders, dim = self.encoding.fields, self.encoding.encoders, self.dim
+        return {
+            name: Batcher(
+                restore(fields[name].extractor, encoders[name], dim, parameters), most=128
+            )
+            for name, parameters in self.parameters.items()
+        }
+
+    @cached_property
+    def deep_fields(self) -> frozenset[str]:
+        return frozenset([*self.parameters, *self.encoding.backbones])
+
+    @property
+    def dim(self) -> int:
+        return int(self.embeddings.shape[1])
+
+    def rows_of(self, name: str) -> Floats:
+        return self.embeddings[self._starts[name] :][: self.encoding.encoders[name].size]
+
+    def parts(self, field_vectors: Floats, factors: Mapping[str, float] | None = None) -> Floats:
+        weights = self._weights * self._factors(factors) if factors else self._weights
+        return parts(field_vectors, weights, self.slack)
+
+    def _factors(self, factors: Mapping[str, float]) -> Floats:
+        for name in factors.keys() - self.field_weights.keys():
+            problem = f"{show(name)} is not embedded; these are: {listed(self.names)}"
+            raise BadInput(f"field_weights: {problem}", name)
+        return np.array([factors.get(n, 1) for n in self.names], np.float32)
+
+    def embed(
+        self, records: Sequence[Record], remember: bool = False, stored: StoredVectors | None = None
+    ) -> Floats:
+        """Unit vectors of parsed records; zero for a record with nothing known."""
+        vectors = np.zeros((len(records), self.dim), np.float32)
+        for start in range(0, len(records), 128):
+            fields = self.field_vectors(records[start : start + 128], remember, stored)
+            vectors[start : start + 128] = unit(self.parts(fields).sum(0))
+        return vectors
+
+    def field_vectors(
+        self, records: Sequence[Record], remember: bool = False, stored: StoredVectors | None = None
+    ) -> Floats:
+        """Shaped (fields, records, dim), with zeros for what is missing or unknown."""
+        encoding = self.encoding
+        for name in encoding.backbones:
+            features = encoding.inputs(name, [record.get(name) for record in records], remember)
+            records = [record | {name: each} for record, each in zip(records, features)]
+        vectors = self._weighted_sums(records)
+        for name, network in self.networks.items():
+            bags = encoding.encoders[name].encode_all([record.get(name) for record in records])
+            vectors[self.names.index(name)] = network(bags)
+        if stored is not None:
+            for name, target in encoding.table.refs.items():
+                vectors[self.names.index(name)] = stored(target, [r.get(name) for r in records])
+        return vectors
+
+    def _weighted_sums(self, records: Sequence[Record]) -> Floats:
+        """One small product for each record, so that no vector depends on its batch."""
+        rows: list[int] = []
+        weights: list[float] = []
+        fields: list[int] = []
+        ends = []
+        for record in records:
+            for position, name, encode in self._summed:
+                if (value := record.get(name)) is not None:
+                    bag_rows, bag_weights = encode(value)
+                    rows += bag_rows
+                    weights += bag_weights
+                    fields += [position] * len(bag_rows)
+            ends.append(len(rows))
+        numbers = np.array([fields, rows], np.int64)
+        mixer = self._one_hot.take(numbers[0], axis=0)
+        mixer *= np.array(weights, np.float32)[:, None]
+        table_rows = numbers[1] + self._first_rows.take(numbers[0])
+        vectors, start = np.empty((len(records), len(self.names), self.dim), np.float32), 0
+        for at, end in enumerate(ends):
+            mixer[start:end].T.dot(self.embeddings.take(table_rows[start:end], axis=0), vectors[at])
+            start = end
+        return vectors.swapaxes(0, 1)
+
+    def unknown(self, record: Record) -> dict[str, list[str]]:
+        """The values that training never saw. A new id is no such thing."""
+        encoders = self.encoding.encoders
+        return {
+            name: values
+            for name, value in record.items()
+            if name in self._named and (values := encoders[name].unknown(value))
+        }
+
+    def entity_vectors(self, name: str) -> Floats:
+        encoder = self.encoding.encoders[name]
+        if name in self.networks:
+            each = encoder.entity_bags()
+            batches = (each[start : start + 1024] for start in range(0, len(each), 1024))
+            return unit(np.concatenate([self.networks[name](batch) for batch in batches]))
+        if isinstance(encoder, Vocabulary):
+            return unit(self.rows_of(name))
+        rows = self.rows_of(name)
+        return unit(
+            np.array([np.array(w, np.float32) @ rows[list(r)] for r, w in encoder.entity_bags()])
+        )

@@ -1,0 +1,1 @@
+"""The torch form of a model, and data encoded for it. Training and evaluation both use these."""

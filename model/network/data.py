@@ -1,0 +1,91 @@
+"""A dataset in the form that objectives read: bags for fields, row numbers for refs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.types import Floats, Ints, Mask
+from feat2vec.model.inference.table_model import Encoding
+from feat2vec.model.records import Dataset, Rows
+from feat2vec.model.schema import Table
+
+Masks = Mapping[str, Mask]
+"""Some rows of each table."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    table: Table
+    rows: Rows
+    bags: dict[str, Bags]
+    refs: dict[str, Ints]
+    """For each ref, the row that it names in its table, or -1."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, positions: Ints) -> dict[str, Bags]:
+        return {name: bags.take(positions) for name, bags in self.bags.items()}
+
+    @property
+    def has_history(self) -> bool:
+        """Whether any interaction names one of these records."""
+        return self.table.id in self.bags and len(self.bags[str(self.table.id)].rows) > 0
+
+    @cached_property
+    def weights(self) -> Floats:
+        if self.table.weight is None:
+            return np.ones(len(self), np.float32)
+        column = self.rows.columns[self.table.weight]
+        return np.fromiter((1 if weight is None else weight for weight in column), np.float32)
+
+    @property
+    def resolved(self) -> Ints:
+        """The rows whose refs all name a record."""
+        is_known = np.ones(len(self), bool)
+        for rows in self.refs.values():
+            is_known &= rows >= 0
+        return np.flatnonzero(is_known)
+
+    @property
+    def positive_rows(self) -> Ints:
+        """Those of them that have any weight."""
+        return (rows := self.resolved)[self.weights[rows] > 0]
+
+    def choices(self, actors: int, items: int) -> Bags:
+        """For each actor, the items that it chose. Weights are relative to the typical one and
+        grow slowly, so that neither their unit nor one obsessive user matters."""
+        rows = self.positive_rows
+        who, what = (self.refs[ref][rows] for ref in self.table.roles)
+        summed = sparse.csr_array((self.weights[rows], (who, what)), (actors, items))
+        weights = np.log2(1 + summed.data / np.median(summed.data)) if len(rows) else summed.data
+        return Bags(summed.indices.astype(np.int32), weights, summed.indptr.astype(np.int64))
+
+
+def row_numbers(keys: Iterable[str], named: Sequence[Any]) -> Ints:
+    rows = {key: row for row, key in enumerate(keys)}
+    return np.fromiter(map(rows.get, named, repeat(-1)), np.int64, len(named))
+
+
+def refs_of(table: Table, rows: Rows, keys: Mapping[str, Iterable[str]]) -> dict[str, Ints]:
+    return {ref: row_numbers(keys[target], rows.columns[ref]) for ref, target in table.refs.items()}
+
+
+def keys_in(dataset: Dataset) -> dict[str, Iterable[str]]:
+    return {name: rows.keys for name, rows in dataset.items()}
+
+
+def encode_table(encoding: Encoding, rows: Rows, keys: Mapping[str, Iterable[str]]) -> Encoded:
+    """`keys` are those of the tables that it refers to."""
+    table = encoding.table
+    bags = {
+        name: encoding.bags(name, rows.keys if name == table.id else rows.columns[name])
+        for name in encoding.fields
+    }
+    return Encoded(table, rows, bags, refs_of(table, rows, keys))

@@ -1,0 +1,28 @@
+"""Pooling's `unit` with its gradient worked out by hand, in half of autograd's passes."""
+
+from typing import Any
+
+import torch
+
+from feat2vec.model.inference.pooling import inverse_lengths
+
+
+def normalise(
+    vectors: torch.Tensor, slack: float = 0, factor: float | torch.Tensor = 1
+) -> torch.Tensor:
+    return _Normalise.apply(vectors, slack, factor)  # type: ignore[no-any-return, no-untyped-call]
+
+
+class _Normalise(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, vectors: torch.Tensor, slack: float, factor: Any) -> torch.Tensor:
+        inverse = inverse_lengths(vectors, slack)
+        context.save_for_backward(vectors, inverse, scales := inverse * factor)
+        return vectors * scales  # type: ignore[no-any-return]
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        vectors, inverse, scales = context.saved_tensors
+        room = gradient * vectors
+        along = room.sum(-1, keepdim=True).mul_(inverse).mul_(inverse)
+        return torch.addcmul(gradient, vectors, along, value=-1, out=room).mul_(scales), None, None

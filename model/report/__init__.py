@@ -1,0 +1,1 @@
+"""The quality report: its figures, and the page that shows them."""

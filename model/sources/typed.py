@@ -1,0 +1,131 @@
+"""Sources with typed columns: Parquet and data frames through DuckDB, and SQL databases."""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from feat2vec.model.arrays.columns import CHUNK
+from feat2vec.model.errors import BadInput
+from feat2vec.model.sources.cells import Cells, find_columns
+from feat2vec.model.sources.documents import add_objects
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+
+def read_parquet(path: Path, cells: Cells) -> None:
+    with duck(str(path)) as connection:
+        connection.read_parquet(glob.escape(str(path))).create_view("source")
+        _add_source(connection, str(path), cells)
+
+
+def parquet_columns(path: Path) -> list[str]:
+    with duck(str(path)) as connection:
+        return connection.read_parquet(glob.escape(str(path))).columns
+
+
+def read_frame(name: str, frame: Any, wanted: list[str]) -> Cells:
+    """A pandas, Polars or Arrow table, or a list of dicts."""
+    cells, origin = Cells(wanted), f"the data of {name}"
+    if isinstance(frame, list):
+        add_objects(enumerate(map(plain, frame), 1), origin, "row", cells)
+        cells.check_keys(origin)
+    else:
+        with duck(origin) as connection:
+            _add_source(connection.register("source", frame), origin, cells)
+    return cells
+
+
+def read_query(name: str, source: str, query: str | None, wanted: list[str]) -> Cells:
+    import sqlalchemy  # slow to import, and most runs read files
+
+    variable, origin = source.removeprefix("env:"), f"the query of {name}"
+    if variable == source or query is None:
+        raise BadInput(f'{name}: a database needs both source = "env:NAME" and a `query`')
+    if variable not in os.environ:
+        raise BadInput(f"{name}: the environment variable {variable} is not set")
+    cells = Cells(wanted)
+    try:
+        engine = sqlalchemy.create_engine(
+            database_url(os.environ[variable]), poolclass=sqlalchemy.NullPool
+        )
+        options = {"stream_results": True, "no_parameters": True}
+        with engine.connect() as connection:
+            result = connection.exec_driver_sql(query, execution_options=options)
+            positions = find_columns(cells.columns, list(result.keys()), origin)
+            rows = ([plain(row[at]) for at in positions] for row in result)
+            cells.add(f"{origin}, row", enumerate(rows, 1))
+    except sqlalchemy.exc.DBAPIError as error:
+        raise BadInput(f"{origin} failed: {str(error.orig).splitlines()[0]}") from None
+    except (sqlalchemy.exc.SQLAlchemyError, ImportError, ValueError):
+        raise BadInput(f"{name}: {variable} holds no usable database URL") from None
+    return cells
+
+
+def database_url(url: str) -> str:
+    """PostgreSQL's own spellings of a URL, with the driver that is installed."""
+    scheme, _, rest = url.partition("://")
+    return f"postgresql+psycopg://{rest}" if scheme in ("postgres", "postgresql") else url
+
+
+def plain(value: Any) -> Any:
+    """A typed value as JSON would bring it."""
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, list | tuple):
+        return [plain(element) for element in value]
+    if isinstance(value, dict):
+        return {plain(key): plain(element) for key, element in value.items()}
+    if isinstance(value, Decimal):
+        return int(value) if value.is_finite() and value == int(value) else float(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, UUID):
+        return str(value)
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, Enum):
+        return plain(value.value)
+    for kind in (str, int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    return {type(value).__name__: str(value)}  # which every field refuses by name
+
+
+@contextmanager
+def duck(origin: str) -> Iterator["DuckDBPyConnection"]:
+    import duckdb
+
+    try:
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield connection
+    except duckdb.Error as error:
+        raise BadInput(f"{origin}: {str(error).splitlines()[0]}") from error
+
+
+def frame_records(frame: Any) -> list[dict[str, Any]]:
+    with duck("the records") as connection:
+        names = connection.register("source", frame).table("source").columns
+        return [dict(zip(names, row)) for row in _source_rows(connection, range(len(names)))]
+
+
+def _add_source(connection: "DuckDBPyConnection", origin: str, cells: Cells) -> None:
+    positions = find_columns(cells.columns, connection.table("source").columns, origin)
+    cells.add(f"{origin}, row", enumerate(_source_rows(connection, positions), 1))
+
+
+def _source_rows(connection: "DuckDBPyConnection", positions: Iterable[int]) -> Iterator[Any]:
+    # As plain timestamps in UTC: DuckDB needs one more package to hand over time zones.
+    types = connection.table("source").types
+    picked = (f"#{at + 1}" + "::TIMESTAMP" * ("TIME ZONE" in str(types[at])) for at in positions)
+    result = connection.execute(f"SELECT {', '.join(picked)} FROM source")
+    while rows := result.fetchmany(CHUNK):
+        yield from map(plain, rows)

@@ -1,0 +1,1 @@
+"""The FastAPI application: middleware, routes, and each worker's thread pools."""

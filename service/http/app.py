@@ -1,0 +1,74 @@
+"""Wires routes, the worker and its background jobs into one ASGI application."""
+
+import asyncio
+import gc
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from feat2vec.model.errors import NotFound
+from feat2vec.service.http.errors import NotAllowed, error_body
+from feat2vec.service.http.middleware import RequestMiddleware
+from feat2vec.service.http.routes import embed, pages, records, similar, status
+from feat2vec.service.http.worker import Worker
+from feat2vec.service.index import ann
+from feat2vec.service.logs import AccessLog
+from feat2vec.service.settings import ServerSettings
+
+ROUTERS = (
+    similar.router,
+    embed.router,
+    records.router,
+    status.router,
+    status.plain_router,
+    pages.router,
+)
+
+
+def create_app() -> RequestMiddleware:
+    settings = ServerSettings()
+    worker, log = Worker(settings), AccessLog()
+
+    async def keep_house() -> None:
+        while True:
+            worker.metrics.flush(worker.follower)
+            log.flush()
+            await asyncio.sleep(0.25)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        ann.use_one_thread()
+        sys.setswitchinterval(0.001)  # how long a pool's thread can keep the loop waiting
+        gc.freeze()
+        gc.set_threshold(50_000)  # batches make many objects and hardly any cycles
+        worker.follower.start()
+        housekeeping = asyncio.create_task(keep_house())
+        yield
+        housekeeping.cancel()
+        worker.follower.stop()
+        log.flush()
+
+    app = FastAPI(
+        title="feat2vec",
+        version=version("feat2vec"),
+        routes=[route for router in ROUTERS for route in router.routes],
+        lifespan=lifespan,
+        exception_handlers={HTTPException: _no_such_route},
+        redirect_slashes=False,
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    app.openapi()["security"] = [{"key": []}, {}]
+    return RequestMiddleware(app, worker, settings, log)
+
+
+async def _no_such_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    kind = NotAllowed if error.status_code == 405 else NotFound
+    return JSONResponse(error_body(kind(f"{error.detail}: see /docs")), error.status_code)

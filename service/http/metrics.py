@@ -1,0 +1,71 @@
+"""Prometheus metrics. Each worker writes to its own files, and any of them reports the sum."""
+
+import os
+import time
+from collections import Counter as Tally
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
+
+from feat2vec.model.records import Record
+from feat2vec.service.index.follower import Follower
+
+_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5)
+
+
+class Metrics:
+    """Requests only add to plain counts; `flush` hands those to the slower library."""
+
+    def __init__(self) -> None:
+        own: dict[str, Any] = {"namespace": "feat2vec", "registry": None}
+        worst: dict[str, Any] = own | {"multiprocess_mode": "livemax"}
+        seconds = Histogram(
+            "request_seconds",
+            "Time to answer",
+            ["method", "route", "status"],
+            buckets=_BUCKETS,
+            **own,
+        )
+        self.latency = cache(seconds.labels)
+        self._values = Counter("values", "Field values in queries", ["table", "field"], **own)
+        self._unknown = Counter(
+            "unknown_values",
+            "Those with a part that the model never saw",
+            ["table", "field"],
+            **own,
+        )
+        self._lag = Gauge(
+            "index_lag_seconds", "Since a worker last knew that it was current", **worst
+        )
+        self._backlog = Gauge("index_backlog", "Changes that await compaction", **worst)
+        self._age = Gauge("model_age_seconds", "Since the served model was trained", **worst)
+        self._counts: Tally[tuple[str, tuple[str, ...], tuple[str, ...]]] = Tally()
+
+    def count_values(self, table: str, record: Record, unknown: dict[str, list[str]]) -> None:
+        self._counts[table, tuple(record), tuple(unknown)] += 1
+
+    def flush(self, follower: Follower) -> None:
+        counts, self._counts = self._counts, Tally()
+        for (table, seen, missed), count in counts.items():
+            for field in seen:
+                self._values.labels(table, field).inc(count)
+                self._unknown.labels(table, field).inc(count * (field in missed))
+        if snapshot := follower.snapshot:
+            self._lag.set(time.time() - follower.current_at)
+            self._backlog.set(snapshot.backlog)
+            self._age.set(time.time() - snapshot.model.created)
+
+
+def exposition() -> bytes:
+    for file in Path(os.environ["PROMETHEUS_MULTIPROC_DIR"]).glob("gauge_live*.db"):
+        pid = int(file.stem.rpartition("_")[2])
+        try:
+            os.kill(pid, 0)
+        except OSError:
+            mark_process_dead(pid)
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)
+    return generate_latest(registry)

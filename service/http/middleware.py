@@ -1,0 +1,76 @@
+"""The one layer around every request: access, errors, request ids, metrics and the log."""
+
+import itertools
+import logging
+import re
+import secrets
+from collections.abc import Awaitable
+from time import perf_counter
+
+from fastapi import FastAPI
+from starlette.types import Message, Receive, Scope, Send
+
+from feat2vec.model.errors import Feat2VecError
+from feat2vec.service.http.access import Access
+from feat2vec.service.http.routing import JsonRoute, send_error
+from feat2vec.service.http.worker import Worker
+from feat2vec.service.logs import AccessLog
+from feat2vec.service.settings import ServerSettings
+
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
+_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"})
+
+
+class RequestMiddleware:
+    def __init__(
+        self, app: FastAPI, worker: Worker, settings: ServerSettings, log: AccessLog
+    ) -> None:
+        self._app, self._worker = app, worker
+        self._log = log if settings.access_log else None
+        self._access = Access(settings)
+        prefix = secrets.token_hex(6).encode()
+        self._new_ids = (b"%s-%x" % (prefix, number) for number in itertools.count())
+        # Searches skip FastAPI's own layers, which would cost as much as they do.
+        self._direct = {
+            route.path: route
+            for route in app.routes
+            if isinstance(route, JsonRoute) and route.methods == {"POST"}
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        started, status = perf_counter(), 0
+        method, headers = scope["method"], dict(scope["headers"])
+        request_id = headers.get(b"x-request-id")
+        if request_id is None or not _REQUEST_ID.fullmatch(request_id):
+            request_id = next(self._new_ids)
+
+        def send_with_id(message: Message) -> Awaitable[None]:
+            nonlocal status
+            if "status" in message:
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+            return send(message)
+
+        scope["worker"], scope["header"] = self._worker, headers
+        try:
+            self._access.check(method, scope["path"], headers)
+            if method == "POST" and (route := self._direct.get(scope["path"])):
+                scope["route"] = route
+                await route.handle(scope, receive, send_with_id)
+            else:
+                await self._app(scope, receive, send_with_id)
+        except Exception as error:
+            if not isinstance(error, Feat2VecError):
+                extra = {"request_id": request_id.decode()}
+                logging.getLogger("feat2vec").exception("a request failed", extra=extra)
+            if not status:
+                await send_error(send_with_id, error)
+        seconds = perf_counter() - started
+        path = scope["route"].path_format if "route" in scope else "other"
+        method = method if method in _METHODS else "other"
+        self._worker.metrics.latency(method, path, status).observe(seconds)
+        if self._log:
+            self._log.add(request_id.decode(), method, path, status, seconds)
+        return None

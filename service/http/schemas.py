@@ -1,0 +1,144 @@
+"""The shapes of requests, answers and errors. Answers are described here, but built as dicts."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, RootModel
+
+from feat2vec.model.limits import LIMITS
+from feat2vec.service.search.query import Addressed, Query, RawRecord
+
+_FILM = {"title": "Toy Story", "year": 1995, "genres": ["Animation", "Comedy"]}
+
+
+def _examples(*examples: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": list(examples)})
+
+
+class Similar(Query):
+    model_config = _examples(
+        {"table": "movies", "id": "1", "k": 5},
+        {"table": "movies", "record": _FILM, "filter": {"year": {"$gte": 1990}}},
+    )
+
+
+class Batch(Addressed):
+    model_config = _examples({"queries": [{"table": "movies", "id": "1"}]})
+    queries: list[Query] = Field(max_length=LIMITS.queries)
+
+
+class Put(Addressed):
+    model_config = _examples({"records": [{"id": "new-film", **_FILM}]})
+    records: list[RawRecord] = Field(max_length=LIMITS.records)
+
+
+class Records(Put):
+    model_config = _examples({"table": "movies", "records": [_FILM]})
+    table: str | None = None
+
+
+class Browse(Addressed):
+    model_config = _examples({"table": "movies", "text": "toy story"})
+    table: str | None = None
+    text: str = Field("", max_length=256, description="An id, or part of any value.")
+    limit: int = Field(10, ge=1, le=LIMITS.records)
+
+
+class Patch(RootModel[RawRecord]):
+    """The fields to change. Null clears one."""
+
+    model_config = _examples({"year": 1996, "genres": None})
+
+
+class Answer(BaseModel):
+    model: str
+
+
+class Embedding(BaseModel):
+    index: int
+    embedding: list[float] | None
+    unknown: dict[str, list[str]]
+
+
+class Embeddings(Answer):
+    data: list[Embedding]
+
+
+class Result(BaseModel):
+    id: str
+    score: float
+    record: RawRecord | None = None
+    embedding: list[float] | None = None
+    explanation: dict[str, float] | None = None
+
+
+class Ranking(BaseModel):
+    results: list[Result]
+    unknown: dict[str, list[str]] = {}
+
+
+class Results(Answer, Ranking):
+    pass
+
+
+class Rankings(Answer):
+    data: list[Ranking]
+
+
+class Prediction(BaseModel):
+    index: int
+    prediction: float | list[dict[str, str | float]]
+    unknown: dict[str, list[str]]
+
+
+class Predictions(Answer):
+    data: list[Prediction]
+
+
+class Written(Answer):
+    revision: int
+
+
+class Upserted(Written):
+    upserted: int
+
+
+class Deleted(Written):
+    deleted: int
+
+
+class Stored(Answer):
+    record: RawRecord
+
+
+class Match(BaseModel):
+    id: str
+    record: RawRecord
+    embedding: list[float] | None
+
+
+class Matches(Answer):
+    data: list[Match]
+
+
+class Patched(Written, Stored):
+    pass
+
+
+class Info(Answer):
+    version: str
+    created: float
+    dim: int
+    revision: int
+    tables: dict[str, dict[str, Any]]
+    targets: dict[str, int]
+    limits: dict[str, int]
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
+    field: str | None
+
+
+class Error(BaseModel):
+    error: Problem

@@ -1,0 +1,174 @@
+"""An immutable run of searchable records, as flat arrays that can be mapped from a file."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from feat2vec.model.arrays import columns
+from feat2vec.model.arrays.bags import offsets_of
+from feat2vec.model.arrays.columns import fingerprint
+from feat2vec.model.arrays.disk import DiskArray
+from feat2vec.model.arrays.files import map_arrays
+from feat2vec.model.arrays.types import AnyArray, Arrays, Floats, Ints, Mask
+from feat2vec.model.fields import Field
+from feat2vec.model.records import Record
+from feat2vec.service.index.ann import MOST_PACKED_BYTES, Index, Selection
+
+CACHED_FILTER_BYTES = 64 << 20
+
+
+def hashes(texts: Iterable[str]) -> Ints:
+    """Filters and links compare 64-bit hashes in place of texts, most of which repeat."""
+    return np.fromiter(map(lru_cache(1 << 20)(fingerprint), texts), np.int64)
+
+
+def comparable(field: Field, keys: Sequence[Any]) -> AnyArray:
+    return np.array(keys, np.float64) if field.ordered else hashes(keys)
+
+
+class Segment:
+    def __init__(self, arrays: Arrays, path: Path | None = None) -> None:
+        self.arrays = arrays
+        self.vectors: Floats = arrays["vectors"]
+        self.index = Index(self.vectors, path)
+        self._ids, self._id_offsets = arrays["ids"].data, arrays["ids/offsets"].data
+        self._selections: dict[bytes, Selection] = {}
+        self._cached_bytes = 0
+        self._buffers: Arrays = {}
+        self.is_sorted = path is not None
+        """By id, as a base is: then rows break ties as ids would."""
+
+    @classmethod
+    def open(cls, path: Path) -> "Segment":
+        return cls(map_arrays(path), path)
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def id(self, row: int) -> str:
+        return self.ids([row])[0]
+
+    def ids(self, rows: Iterable[int]) -> list[str]:
+        texts, offsets = self._ids, self._id_offsets
+        return [str(texts[offsets[row] : offsets[row + 1]], "utf-8") for row in rows]
+
+    def record(self, row: int) -> Record:
+        start, end = self.arrays["records/offsets"][row : row + 2]
+        return dict(orjson.loads(self.arrays["records"][start:end].data))
+
+    @cached_property
+    def _by_hash(self) -> tuple[Ints, Ints]:
+        if "by_hash/sorted" not in self.arrays:
+            self.arrays |= hash_order(self.arrays["hashes"])
+        return self.arrays["by_hash/sorted"], self.arrays["by_hash/rows"]
+
+    def find(self, key: str) -> int | None:
+        """The last row with this id."""
+        ordered, rows = self._by_hash
+        position = ordered.searchsorted(fingerprint(key), "right") - 1
+        return int(rows[position]) if position >= 0 and self.id(rows[position]) == key else None
+
+    def find_all(self, id_hashes: Ints) -> Ints:
+        ordered, rows = self._by_hash
+        if not len(ordered):
+            return rows
+        positions = ordered.searchsorted(id_hashes, "right") - 1
+        found: Ints = rows[positions[ordered[positions] == id_hashes]]
+        return found
+
+    def present(self, field: str) -> Mask:
+        return self.arrays[f"{field}/column/present"]
+
+    def column(self, field: str) -> tuple[AnyArray, Ints]:
+        """Each comparable value of a field, and the row that holds it."""
+        return self.arrays[f"{field}/column/values"], self.arrays[f"{field}/column/rows"]
+
+    def select(self, name: bytes, test: Callable[["Segment"], Mask]) -> Selection:
+        """The rows that pass a filter, remembered under its name."""
+        selection = self._selections.get(name)
+        if selection is None:
+            selection = Selection(test(self))
+            packed = min(selection.count * self.vectors.shape[1], MOST_PACKED_BYTES)
+            size = 1000 + len(name) + len(self) + 8 * selection.count + packed
+            if self._cached_bytes + size > CACHED_FILTER_BYTES:
+                self._selections, self._cached_bytes = {}, 0
+            self._selections[name] = selection
+            self._cached_bytes += size
+        return selection
+
+    def extended(self, more: Arrays) -> "Segment":
+        """Writes past this segment's end in shared buffers, so that a write does not cost a copy
+        of all before it. Only the first extension can: it takes the buffers along."""
+        buffers, self._buffers, arrays = self._buffers, {}, {}
+        own, tail = _end_to_end([{name: self.arrays[name] for name in more}, more])
+        for name, head in own.items():
+            size = len(head) + len(tail[name])
+            if name not in buffers or len(buffers[name]) < size:
+                buffers[name] = np.empty((2 * size, *head.shape[1:]), head.dtype)
+                buffers[name][: len(head)] = head
+            arrays[name] = buffers[name][:size]
+            arrays[name][len(head) :] = tail[name]
+        (ordered, rows), added = self._by_hash, hash_order(more["hashes"])
+        places = ordered.searchsorted(added["by_hash/sorted"], "right")
+        arrays["by_hash/sorted"] = np.insert(ordered, places, added["by_hash/sorted"])
+        arrays["by_hash/rows"] = np.insert(rows, places, added["by_hash/rows"] + len(self))
+        longer = Segment(arrays)
+        longer._buffers = buffers
+        return longer
+
+
+def segment_arrays(
+    ids: Sequence[str],
+    vectors: Floats,
+    fields: dict[str, Field] | None = None,
+    records: Sequence[Record] = (),
+    documents: Sequence[bytes] = (),
+) -> Arrays:
+    arrays: Arrays = {"vectors": vectors, "hashes": columns.hashes(ids)}
+    arrays["known"] = np.asarray(vectors.any(axis=1))
+    for name, texts in (("ids", [key.encode() for key in ids]), ("records", documents)):
+        arrays[name] = np.frombuffer(b"".join(texts), np.uint8)
+        arrays[f"{name}/offsets"] = offsets_of(np.fromiter(map(len, texts), np.int64))
+    for name, field in (fields or {}).items():
+        keys = [field.keys(record[name]) if name in record else () for record in records]
+        counts = np.fromiter(map(len, keys), np.int64)
+        arrays[f"{name}/column/present"] = np.array([name in record for record in records], bool)
+        arrays[f"{name}/column/values"] = comparable(field, list(chain.from_iterable(keys)))
+        arrays[f"{name}/column/rows"] = np.repeat(np.arange(len(ids)), counts)
+    return arrays
+
+
+def spooled(parts: Iterable[Arrays]) -> Arrays:
+    """Several segments' arrays as one's, on disk if they are large."""
+    spools: dict[str, DiskArray] = {}
+    for part in _end_to_end(parts):
+        spools = spools or {name: DiskArray(array.dtype) for name, array in part.items()}
+        for name, array in part.items():
+            spools[name].append(array)
+    return {
+        name: spool.finish().reshape(-1, *part[name].shape[1:]) for name, spool in spools.items()
+    }
+
+
+def _end_to_end(parts: Iterable[Arrays]) -> Iterator[Arrays]:
+    """With each part's rows and offsets counted on from those before it."""
+    rows, ends = 0, dict[str, int]()
+    for part in map(dict, parts):
+        for name, array in part.items():
+            if name.endswith("/offsets"):
+                part[name] = array[1:] + ends[name] if name in ends else array
+                ends[name] = ends.get(name, 0) + int(array[-1])
+            elif name.endswith("/column/rows") and rows:
+                part[name] = array + rows
+        rows += len(part["vectors"])
+        yield part
+
+
+def hash_order(id_hashes: Ints) -> Arrays:
+    rows = np.argsort(id_hashes, kind="stable")
+    return {"by_hash/sorted": id_hashes[rows], "by_hash/rows": rows}

@@ -1,0 +1,63 @@
+"""The folder of models and indexes that one host's processes share."""
+
+import shutil
+from pathlib import Path
+
+from feat2vec.model.errors import BadInput
+from feat2vec.model.inference.backbones import FeatureCache
+from feat2vec.model.inference.model import TrainedModel
+from feat2vec.model.inference.storage import load, verify
+from feat2vec.service.store.bucket import Bucket
+from feat2vec.service.store.catalogue import Catalogue
+from feat2vec.service.store.database import Database
+from feat2vec.service.store.locks import locked
+
+
+class Home:
+    def __init__(self, path: Path, database_url: str = "", bucket_url: str = "") -> None:
+        self.path = path.resolve()
+        self.models, self.indexes = self.path / "models", self.path / "indexes"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        try:
+            for folder in (self.models, self.indexes):
+                folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"{path} cannot be the home: {error.strerror}") from error
+        self.database = Database(database_url or self.path / "catalogue.sqlite")
+        self.catalogue = Catalogue(self.database)
+        self.features = FeatureCache(self.path / "features.sqlite")
+        self.bucket = Bucket(bucket_url) if bucket_url else None
+
+    def migrate(self) -> "Home":
+        with locked(self.path):  # SQLite's switch to WAL does not wait for its turn
+            self.database.migrate()
+        return self
+
+    def load(self, version: str) -> TrainedModel:
+        try:
+            return load(self.models / version, self.features)
+        except BadInput:
+            if not self.bucket:
+                raise
+        self.fetch(version)
+        return load(self.models / version, self.features)
+
+    def fetch(self, version: str) -> None:
+        """Copies a model from the bucket, unless it is here and whole."""
+        if self.bucket:
+            with locked(self.indexes):
+                try:
+                    verify(self.models / version)
+                except BadInput:
+                    self.bucket.get(f"models/{version}", self.models / version)
+
+    def share(self, folder: Path) -> None:
+        if self.bucket:
+            self.bucket.put(folder.relative_to(self.path).as_posix(), folder)
+
+    def remove(self, *folders: Path) -> None:
+        """Here and in the bucket."""
+        for folder in folders:
+            shutil.rmtree(folder, ignore_errors=True)
+            if self.bucket:
+                self.bucket.remove(folder.relative_to(self.path).as_posix())

@@ -1,0 +1,81 @@
+"""Which models exist, and which one is served."""
+
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from feat2vec.model.errors import BadInput, NotFound, show
+from feat2vec.model.inference.model import TrainedModel
+from feat2vec.service.store.database import Database, models, state
+
+Scores = dict[str, dict[str, float]]
+"""By task, a `value` that is zero for guessing and its standard `error`."""
+
+CLEAR_LOSS = 0.2
+CLEAR_ERRORS = 3.0
+
+
+class Entry(NamedTuple):
+    version: str
+    created: float
+    scores: Scores
+    promotion: int | None
+
+
+class Registry:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def entries(self) -> list[Entry]:
+        with self._database.reading() as connection:
+            return list(map(Entry._make, connection.execute(models.select().order_by("created"))))
+
+    def history(self) -> list[Entry]:
+        """The served model, then those that rollbacks would return to."""
+        promoted = (entry for entry in self.entries() if entry.promotion)
+        return sorted(promoted, key=lambda entry: entry.promotion or 0, reverse=True)
+
+    def get(self, version: str) -> Entry:
+        for entry in self.entries():
+            if entry.version == version:
+                return entry
+        raise NotFound(f"no model {show(version)}: see `feat2vec models list`")
+
+    def regressions(self, scores: Scores) -> list[str]:
+        """The tasks at which a model is worse than the served one by more than chance."""
+        found = []
+        for served in self.history()[:1]:
+            for task in sorted(served.scores.keys() & scores.keys()):
+                old, new = served.scores[task], scores[task]
+                noise = CLEAR_ERRORS * (old["error"] ** 2 + new["error"] ** 2) ** 0.5
+                if old["value"] - new["value"] > max(CLEAR_LOSS * abs(old["value"]), noise, 0.01):
+                    found.append(f"{task} fell from {old['value']:.3f} to {new['value']:.3f}")
+        return found
+
+    def forget(self, version: str) -> None:
+        with self._database.writing() as connection:
+            if connection.scalar(sa.select(state.c.served)) == version:
+                raise BadInput(f"{version} was promoted in the meantime")
+            connection.execute(models.delete().where(models.c.version == version))
+
+
+def register(connection: sa.Connection, model: TrainedModel) -> None:
+    row = {"version": model.version, "created": model.created}
+    connection.execute(models.insert().values(scores=model.report.get("scores", {}), **row))
+
+
+def promote(connection: sa.Connection, version: str) -> None:
+    last: Any = connection.scalar(sa.select(sa.func.max(models.c.promotion))) or 0
+    if not _set_promotion(connection, version, last + 1):
+        raise NotFound(f"the model {version} was pruned in the meantime")
+    connection.execute(state.update().values(served=version))
+
+
+def roll_back(connection: sa.Connection, served: str, previous: str) -> None:
+    _set_promotion(connection, served, None)
+    promote(connection, previous)
+
+
+def _set_promotion(connection: sa.Connection, version: str, promotion: int | None) -> bool:
+    update = models.update().where(models.c.version == version).values(promotion=promotion)
+    return connection.execute(update).rowcount > 0
