@@ -3,8 +3,7 @@ import pytest
 
 from feat2vec.model.arrays.files import save_arrays
 from feat2vec.model.inference.pooling import unit
-from feat2vec.service.index import ann
-from feat2vec.service.index.ann import building
+from feat2vec.service.index import ann, ann_build
 from tests import data
 
 COUNT, DIM = 40_000, 24
@@ -27,7 +26,7 @@ for share in (0.5, 0.1, 0.025):
 def built(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("index") / "0.safetensors"
     save_arrays(path, {"vectors": VECTORS, "probes": FAR[100:]})
-    building.build(path, has_graph=request.param == "graph")
+    ann_build.build(path, has_graph=request.param == "graph")
     ann.use_one_thread()
     return ann.Index(VECTORS, path)
 
@@ -75,7 +74,7 @@ def test_any_length_and_any_repeats_can_be_indexed(tmp_path, dim, distinct):
     ]
     vectors[::5] = 0
     save_arrays(tmp_path / "0.safetensors", {"vectors": vectors, "probes": vectors[:0]})
-    building.build(tmp_path / "0.safetensors", has_graph=False)
+    ann_build.build(tmp_path / "0.safetensors", has_graph=False)
     built = ann.Index(vectors, tmp_path / "0.safetensors")
     found = [built.top(q, 10)[1] >= np.sort(vectors @ q)[-10] - 1e-6 for q in vectors[1:400:5]]
     assert np.mean(found) >= 0.98
