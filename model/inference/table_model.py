@@ -17,7 +17,7 @@ from feat2vec.model.fields.category import Category
 from feat2vec.model.fields.encoders import Vocabulary
 from feat2vec.model.inference.backbones import Backbone
 from feat2vec.model.inference.batching import Batcher
-from feat2vec.model.inference.pooling import parts, unit
+from feat2vec.model.inference.pooling import pool, unit
 from feat2vec.model.records import Record
 from feat2vec.model.schema import Table
 
@@ -69,7 +69,7 @@ class TableModel:
         self._named = {name for name in encoders if isinstance(encoders[name], Vocabulary)}
         self._named -= {self.encoding.table.id, *self.encoding.backbones}
         self._one_hot = np.eye(len(self.names), dtype=np.float32)
-        self._weights = np.array([self.field_weights[name] for name in self.names], np.float32)
+        self._weights = np.array([[self.field_weights[name]] for name in self.names], np.float32)
 
     @cached_property
     def networks(self) -> dict[str, Batcher[Bag]]:
@@ -96,15 +96,11 @@ class TableModel:
     def rows_of(self, name: str) -> Floats:
         return self.embeddings[self._starts[name] :][: self.encoding.encoders[name].size]
 
-    def parts(self, field_vectors: Floats, factors: Mapping[str, float] | None = None) -> Floats:
-        weights = self._weights * self._factors(factors) if factors else self._weights
-        return parts(field_vectors, weights, self.slack)
-
     def _factors(self, factors: Mapping[str, float]) -> Floats:
         for name in factors.keys() - self.field_weights.keys():
             problem = f"{show(name)} is not embedded; these are: {listed(self.names)}"
             raise BadInput(f"field_weights: {problem}", name)
-        return np.array([factors.get(n, 1) for n in self.names], np.float32)
+        return np.array([[factors.get(n, 1)] for n in self.names], np.float32)
 
     def embed(
         self, records: Sequence[Record], remember: bool = False, stored: StoredVectors | None = None
@@ -113,8 +109,23 @@ class TableModel:
         vectors = np.zeros((len(records), self.dim), np.float32)
         for start in range(0, len(records), 128):
             fields = self.field_vectors(records[start : start + 128], remember, stored)
-            vectors[start : start + 128] = unit(self.parts(fields).sum(0))
+            vectors[start : start + 128] = pool(fields, self._weights[:, None], self.slack)[0]
         return vectors
+
+    def embed_with_shares(
+        self,
+        record: Record,
+        factors: Mapping[str, float] | None = None,
+        stored: StoredVectors | None = None,
+        with_shares: bool = True,
+    ) -> tuple[Floats, Floats | None]:
+        """One record's vector, as `embed` gives it, and a row for each field's share of it.
+
+        `factors` multiply the field weights. `with_shares=False` skips computing the shares.
+        """
+        fields = self.field_vectors([record], stored=stored)[:, 0]
+        weights = self._weights * self._factors(factors) if factors else self._weights
+        return pool(fields, weights, self.slack, with_shares)
 
     def field_vectors(
         self, records: Sequence[Record], remember: bool = False, stored: StoredVectors | None = None

@@ -1,10 +1,10 @@
-"""Pooling's `unit` with its gradient worked out by hand, in half of autograd's passes."""
+"""`pooling.rescale` with a hand-written gradient, which takes half of autograd's passes."""
 
 from typing import Any
 
 import torch
 
-from feat2vec.model.inference.pooling import inverse_lengths
+from feat2vec.model.inference.pooling import rescale
 
 
 def normalise(
@@ -16,9 +16,9 @@ def normalise(
 class _Normalise(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, vectors: torch.Tensor, slack: float, factor: Any) -> torch.Tensor:
-        inverse = inverse_lengths(vectors, slack)
-        context.save_for_backward(vectors, inverse, scales := inverse * factor)
-        return vectors * scales  # type: ignore[no-any-return]
+        scaled, inverse = rescale(vectors, slack, factor)
+        context.save_for_backward(vectors, inverse, inverse * factor)
+        return scaled
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:

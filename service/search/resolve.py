@@ -1,4 +1,4 @@
-"""From what a query names (an id, a record, a vector or a basket) to one unit vector."""
+"""Turns a query's `id`, `record`, `vector` or `positive` examples into one unit vector."""
 
 from typing import Any, NamedTuple
 
@@ -7,50 +7,51 @@ import numpy as np
 from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, Feat2VecError, NotFound, show
 from feat2vec.model.fields.ref import parse_id
-from feat2vec.model.inference.pooling import inverse_lengths, unit
+from feat2vec.model.inference.pooling import unit
 from feat2vec.model.records import Record, parse_record, reread
+from feat2vec.query import Query, RawRecord
 from feat2vec.service.index.snapshot import Snapshot
-from feat2vec.service.search.query import Query, RawRecord
 
 
 class Resolved(NamedTuple):
     vector: Floats
     shares: Floats | None
-    """If the query needs them, one row for each field. They sum to the vector."""
+    """Each field's contribution to the vector, one row each. None unless the query needs them."""
     ids: list[str]
     records: list[Record]
-    """Those that the query brought, parsed."""
+    """The records given in the query, parsed."""
 
 
 def resolve(snapshot: Snapshot, table: str, query: Query) -> Resolved:
     if query.record is not None:
-        resolved = _brought(snapshot, table, query, query.record)
+        resolved = _from_record(snapshot, table, query, query.record)
     elif query.id is not None:
-        resolved = _stored(snapshot, table, query, query.id)
+        resolved = _from_id(snapshot, table, query, query.id)
     elif query.vector is not None:
-        resolved = _given(snapshot, query, query.vector)
+        resolved = _from_vector(snapshot, query, query.vector)
     else:
-        resolved = _basket(snapshot, table, query)
+        resolved = _from_examples(snapshot, table, query)
     _check_known(resolved.vector)
     return resolved
 
 
-def id_in(key: str, raw: Any) -> str:
+def parse_id_at(key: str, raw: Any) -> str:
+    """Parses an id, naming the query's `key` in any error."""
     try:
         return parse_id(raw)
     except Feat2VecError as error:
         raise error.at(key, key) from None
 
 
-def _brought(snapshot: Snapshot, table: str, query: Query, raw: RawRecord) -> Resolved:
+def _from_record(snapshot: Snapshot, table: str, query: Query, raw: RawRecord) -> Resolved:
     spec = snapshot.schema.tables[table]
     record = parse_record(spec, raw)
     ids = [record[spec.id]] if spec.id in record else []
     return Resolved(*_embedded(snapshot, table, query, record), ids, [record])
 
 
-def _stored(snapshot: Snapshot, table: str, query: Query, raw: Any) -> Resolved:
-    key, spec = id_in("id", raw), snapshot.schema.tables[table]
+def _from_id(snapshot: Snapshot, table: str, query: Query, raw: Any) -> Resolved:
+    key, spec = parse_id_at("id", raw), snapshot.schema.tables[table]
     found = snapshot.views[table].find(key) if table in snapshot.views else None
     if found is None:
         raise NotFound(f"{table} has no record with the id {show(key)}", "id")
@@ -65,13 +66,12 @@ def _embedded(
     snapshot: Snapshot, table: str, query: Query, record: Record
 ) -> tuple[Floats, Floats | None]:
     model = snapshot.model.tables[table]
-    fields = model.field_vectors([record], stored=snapshot.stored_vectors)
-    parts = model.parts(fields, query.field_weights)[:, 0]
-    scale = inverse_lengths(total := np.add.reduce(parts), 0)
-    return total * scale, parts * scale if query.needs_fields else None
+    return model.embed_with_shares(
+        record, query.field_weights, snapshot.stored_vectors, with_shares=query.needs_fields
+    )
 
 
-def _given(snapshot: Snapshot, query: Query, numbers: list[float]) -> Resolved:
+def _from_vector(snapshot: Snapshot, query: Query, numbers: list[float]) -> Resolved:
     if query.needs_fields:
         raise BadInput("a `vector` has no fields to weigh or explain", "vector")
     if len(numbers) != (dim := snapshot.model.schema.model.dim):
@@ -82,11 +82,11 @@ def _given(snapshot: Snapshot, query: Query, numbers: list[float]) -> Resolved:
     return Resolved(unit(vector / largest).astype(np.float32), None, [], [])
 
 
-def _basket(snapshot: Snapshot, table: str, query: Query) -> Resolved:
-    """The mean of `positive`, less that of `negative`."""
+def _from_examples(snapshot: Snapshot, table: str, query: Query) -> Resolved:
+    """The mean of `positive` minus the mean of `negative`."""
     positive, negative = query.positive or [], query.negative or []
     examples = [
-        (_brought if isinstance(example, dict) else _stored)(snapshot, table, query, example)
+        (_from_record if isinstance(example, dict) else _from_id)(snapshot, table, query, example)
         for example in [*positive, *negative]
     ]
     vectors = np.array([example.vector for example in examples])
@@ -94,7 +94,7 @@ def _basket(snapshot: Snapshot, table: str, query: Query) -> Resolved:
     signs = np.full(len(examples), 1 / len(positive), np.float32)
     signs[len(positive) :] = -1 / max(len(negative), 1)
     if (length := float(np.linalg.norm(signs @ vectors))) < 1e-5:
-        raise BadInput("`negative` cancels `positive`, which leaves nothing to ask", "negative")
+        raise BadInput("`negative` cancels `positive`, so the query has no direction", "negative")
     signs /= length
     shares = [example.shares for example in examples if example.shares is not None]
     return Resolved(
