@@ -16,8 +16,6 @@ from feat2vec.model.fields.boolean import Boolean
 from feat2vec.model.fields.category import Categories, Category
 from feat2vec.model.fields.date import Date
 from feat2vec.model.fields.number import Number
-from feat2vec.model.fields.ref import Ref
-from feat2vec.model.fields.text import Text
 
 
 class ModelSettings(Section):
@@ -57,16 +55,10 @@ class Table(Section):
 
     @pydantic.field_validator("fields")
     @classmethod
-    def _pair_words_for_labels(cls, fields: dict[str, Field], info: Any) -> dict[str, Field]:
-        """A label often hangs on a pair such as "not good"; likeness hardly does."""
-        return {
-            name: field.model_copy(update={"ngrams": 2})
-            if isinstance(field, Text)
-            and (field.ngrams or field.init) is None
-            and info.data.get("label")
-            else field
-            for name, field in fields.items()
-        }
+    def _apply_supervised_defaults(cls, fields: dict[str, Field], info: Any) -> dict[str, Field]:
+        if not info.data.get("label"):
+            return fields
+        return {name: field.with_supervised_defaults() for name, field in fields.items()}
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
@@ -119,7 +111,7 @@ class Table(Section):
     def refs(self) -> dict[str, str]:
         """The table that each ref field names, in the order of the fields' names."""
         fields = sorted(self.fields.items(), key=lambda named: named[0])
-        return {name: field.table for name, field in fields if isinstance(field, Ref)}
+        return {name: field.ref_table for name, field in fields if field.ref_table is not None}
 
     @property
     def roles(self) -> tuple[str, str]:
@@ -219,7 +211,7 @@ class Schema(Section):
             extra = {
                 key: field.model_copy(update={"embed": False})
                 for key, field in other.tables[name].stored.items()
-                if key not in own.stored and key != own.id and not isinstance(field, Ref)
+                if key not in own.stored and key != own.id and field.ref_table is None
             }
             tables[name] = own.with_fields(extra)
         return Schema.model_construct(model=self.model, tables=tables)

@@ -40,7 +40,7 @@ def by_field(
             bags[name],
             seen[name],
             encoding.encoders[name].size,
-            is_weighted=field.type == "text" and field.extractor == "bag",
+            is_weighted=field.is_bag_of_words,
         )
         for name, field in encoding.table.embedded.items()
     }

@@ -39,7 +39,7 @@ class FieldSuite:
         others = sum(each.lengths for name, each in self._bags.items() if name != field)
         records = np.flatnonzero((bags.lengths > 0) & (others > 0))
         bags = bags.take(records)
-        if self._seen.table.fields[field].type not in ("category", "categories", "boolean"):
+        if not self._seen.table.fields[field].is_categorical:
             _, first, truth = np.unique(bags.signatures, True, True)
             return Question(records, bags.take(first), Bags.singles(truth))
         size = self._tower.encoding.encoders[field].size

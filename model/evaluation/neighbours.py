@@ -80,6 +80,6 @@ def _reads(old: Tower, data: Encoded) -> bool:
 
 
 def _title(data: Encoded, row: int) -> str:
-    texts = (name for name, field in data.table.stored.items() if field.type == "text")
+    texts = (name for name, field in data.table.stored.items() if field.is_text)
     text = next(filter(None, (data.rows.columns[name][row] for name in texts)), None)
     return data.rows.keys[row] if text is None else f"{text[:80]} ({data.rows.keys[row]})"

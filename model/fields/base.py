@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import compress
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import pydantic
@@ -35,6 +36,13 @@ class Field(Section):
     ordered: ClassVar[bool] = False
     """Whether filters may ask for ranges."""
     extractors: ClassVar[tuple[str, ...]] = ("bag",)
+    """The built-in extractors that this type accepts."""
+    is_text: ClassVar[bool] = False
+    """Whether values are free text, which reports use as a record's title."""
+    is_image: ClassVar[bool] = False
+    """Whether values are images, which are large and slow to decode."""
+    is_categorical: ClassVar[bool] = False
+    """Whether each token is a whole value, so that evaluation can rank the vocabulary."""
 
     @pydantic.model_validator(mode="after")
     def _check_extractor(self) -> Self:
@@ -54,14 +62,79 @@ class Field(Section):
         """Whether it has `keys`. If not, filters can only ask whether it exists."""
         return type(self).keys is not Field.keys
 
+    @property
+    def is_bag_of_words(self) -> bool:
+        """Whether a value is encoded as an unordered set of IDF-weighted words."""
+        return False
+
+    @property
+    def is_bag_of_categories(self) -> bool:
+        """Whether a value's vector is the sum of one embedding for each category name."""
+        return False
+
+    @property
+    def is_multi_token(self) -> bool:
+        """Whether a value can hold several tokens, so that half of it can predict the rest."""
+        return False
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether training must leave the field's embedding table unchanged."""
+        return False
+
+    @property
+    def word_vectors_path(self) -> str | None:
+        """The corpus model whose word vectors initialise the embedding table, if any."""
+        return None
+
+    @property
+    def tag_attribute(self) -> str | None:
+        """The word attribute (such as `xpos`) that is embedded with each word, if any."""
+        return None
+
+    @property
+    def tagger_pipeline(self) -> str | None:
+        """The spaCy pipeline that tags values before they are tokenised, if any."""
+        return None
+
+    @property
+    def pretrained_model(self) -> str | None:
+        """The Hugging Face name or folder of the frozen encoder that reads values, if any."""
+        return None
+
+    @property
+    def ref_table(self) -> str | None:
+        """The table whose ids this field holds, if it is a `ref`."""
+        return None
+
+    @property
+    def column_group(self) -> list[str] | None:
+        """The source columns that are read together as one list value, if any."""
+        return None
+
+    def with_supervised_defaults(self) -> Self:
+        """This field with the defaults that suit a table with a label."""
+        return self
+
     def parse(self, raw: Any) -> Any:
         """The one JSON form in which a value is stored and encoded; None if it is missing."""
         raise NotImplementedError
+
+    def parse_cell(self, raw: str, folder: Path) -> Any:
+        """Like `parse`, for text from a source, which may name a file relative to `folder`."""
+        return self.parse(raw)
 
     def settle(self, cells: Iterable[str], separator: str | None) -> Self:
         """Fixes what one value cannot tell (day or month first, say) from a column's texts, which
         it may go through several times. `separator` is that of the file's columns, if any."""
         return self
+
+    def infer_from_value(self, value: Any) -> Self:
+        """This field with any option that a source's first parsed value determines."""
+        return self
+
+    def check_inferred(self, column: str) -> None:
+        """Raises if neither the config nor the source gave an option that the field needs."""
 
     @property
     def has_tokens(self) -> bool:

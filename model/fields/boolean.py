@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from feat2vec.model.errors import BadInput, show
 from feat2vec.model.fields.base import Field, clean_text, is_blank
@@ -11,6 +11,8 @@ SPELLINGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True) | dict.fr
 
 class Boolean(Field):
     type: Literal["boolean"] = "boolean"
+
+    is_categorical: ClassVar[bool] = True
 
     def parse(self, raw: Any) -> bool | None:
         if isinstance(raw, bool):

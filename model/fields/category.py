@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 from unicodedata import is_normalized, normalize
 
 import orjson
@@ -39,6 +39,12 @@ class Category(Textual):
     type: Literal["category"] = "category"
     ignore_case: bool = False
 
+    is_categorical: ClassVar[bool] = True
+
+    @property
+    def is_bag_of_categories(self) -> bool:
+        return self.extractor == "bag"
+
     def parse(self, raw: Any) -> Any:
         return self.parse_element(raw)
 
@@ -55,6 +61,10 @@ class Category(Textual):
 class Categories(Category):
     type: Literal["categories"] = "categories"  # type: ignore[assignment]
     separator: str | None = pydantic.Field(None, min_length=1)
+
+    @property
+    def is_multi_token(self) -> bool:
+        return True
 
     def parse(self, raw: Any) -> list[str] | None:
         if isinstance(raw, str):

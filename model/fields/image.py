@@ -28,6 +28,11 @@ class Image(Field):
     """What a source's paths are relative to, itself relative to the config."""
 
     extractors: ClassVar[tuple[str, ...]] = ("pretrained",)
+    is_image: ClassVar[bool] = True
+
+    @property
+    def pretrained_model(self) -> str:
+        return self.model
 
     def parse(self, raw: Any) -> str | None:
         if is_blank(raw):
@@ -37,8 +42,7 @@ class Image(Field):
         _check_size(len(raw.partition(",")[2].rstrip("=")) * 3 // 4)
         return _shrink(_bytes_of(raw))
 
-    def open(self, raw: str, folder: Path) -> str | None:
-        """Like `parse`, for source files, which may also name a path."""
+    def parse_cell(self, raw: str, folder: Path) -> str | None:
         if is_blank(raw) or raw.startswith("data:"):
             return self.parse(raw)
         path = folder / self.folder / raw

@@ -66,6 +66,10 @@ class Number(Field):
     def is_comparable(self) -> bool:
         return not self.columns
 
+    @property
+    def column_group(self) -> list[str] | None:
+        return self.columns
+
     def parse(self, raw: Any) -> Any:
         if self.columns is None:
             return self.parse_element(raw)

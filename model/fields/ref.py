@@ -29,5 +29,9 @@ class Ref(Field):
     type: Literal["ref"] = "ref"
     table: str
 
+    @property
+    def ref_table(self) -> str:
+        return self.table
+
     def parse(self, raw: Any) -> str | None:
         return None if raw is None or raw == "" else parse_id(raw)

@@ -58,6 +58,7 @@ class Text(Textual):
     tagger: str | Literal[False] = "en_core_web_sm"
 
     extractors: ClassVar[tuple[str, ...]] = ("bag", "cnn", "pretrained")
+    is_text: ClassVar[bool] = True
 
     @pydantic.model_validator(mode="after")
     def _check_init(self) -> Self:
@@ -70,6 +71,40 @@ class Text(Textual):
     @property
     def has_tokens(self) -> bool:
         return self.extractor != "pretrained"
+
+    @property
+    def is_bag_of_words(self) -> bool:
+        return self.extractor == "bag"
+
+    @property
+    def is_multi_token(self) -> bool:
+        return self.has_tokens
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.freeze
+
+    @property
+    def word_vectors_path(self) -> str | None:
+        return self.init
+
+    @property
+    def tag_attribute(self) -> str | None:
+        return self.tags
+
+    @property
+    def tagger_pipeline(self) -> str | None:
+        return self.tagger if self.tags and self.tagger else None
+
+    @property
+    def pretrained_model(self) -> str | None:
+        return self.model if self.extractor == "pretrained" else None
+
+    def with_supervised_defaults(self) -> Self:
+        """Turns on bigrams: a label often depends on one ("not good"), similarity seldom does."""
+        if self.ngrams is None and self.init is None:
+            return self.model_copy(update={"ngrams": 2})
+        return self
 
     def parse(self, raw: Any) -> str | None:
         if raw is None or raw == []:

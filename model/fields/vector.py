@@ -1,7 +1,7 @@
 """Numbers computed elsewhere, under a learned projection."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import pydantic
 
@@ -38,6 +38,14 @@ class Vector(Field):
         if self.length not in (None, len(numbers)):
             raise BadInput(f"expected {self.length} numbers, got {len(numbers)}")
         return [float(number) for number in numbers]
+
+    def infer_from_value(self, value: Any) -> Self:
+        return self.model_copy(update={"length": len(value)}) if self.length is None else self
+
+    def check_inferred(self, column: str) -> None:
+        if self.length is None:
+            problem = f"the column {show(column)} holds no vector yet: set its `length`"
+            raise BadInput(problem, column)
 
     def fit(self, values: Sequence[Any]) -> dict[str, Any]:
         return Components.centred(values)

@@ -14,8 +14,6 @@ from feat2vec.model.arrays.columns import chunked
 from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, import_extra
 from feat2vec.model.fields import Field
-from feat2vec.model.fields.image import Image
-from feat2vec.model.fields.text import Text
 from feat2vec.model.inference.batching import Batcher
 from feat2vec.model.inference.tagging import Tagger, find_pipeline
 
@@ -53,23 +51,22 @@ class Backbone:
     """One frozen network's files. `digest` identifies its weights; it loads on first use."""
 
     def __init__(self, field: Field, folder: Path, digest: str, cache: FeatureCache) -> None:
-        assert isinstance(field, Text | Image)
         self.folder, self.digest, self._cache = folder, digest, cache
-        self._sees_images, self._tags = isinstance(field, Image), _tags_of(field)
+        self._sees_images, self._tags = field.is_image, field.tag_attribute
         self._network: Batcher[str] | None = None
         self._lock = threading.Lock()
 
     @classmethod
     def fetch(cls, field: Field, base: Path, cache: FeatureCache) -> "Backbone | None":
         """If the field has one: a pretrained encoder, or a tagger for its words."""
-        if isinstance(field, Text) and field.tags and field.tagger:
-            folder = find_pipeline(field.tagger, base)
-        elif isinstance(field, Text | Image) and field.extractor == "pretrained":
-            folder = base / field.model if (base / field.model).is_dir() else _download(field.model)
+        if (pipeline := field.tagger_pipeline) is not None:
+            folder = find_pipeline(pipeline, base)
+        elif (name := field.pretrained_model) is not None:
+            folder = base / name if (base / name).is_dir() else _download(name)
         else:
             return None
-        digest = sha256((_tags_of(field) or "").encode())
-        for path in _files_in(folder, _tags_of(field)):
+        digest = sha256((field.tag_attribute or "").encode())
+        for path in _files_in(folder, field.tag_attribute):
             digest.update(path.read_bytes())
         return cls(field, folder, digest.hexdigest()[:16], cache)
 
@@ -101,10 +98,6 @@ class Backbone:
             if remember:
                 self._cache.put([keys[value] for value in batch], features)
         return [found.get(value) for value in values]
-
-
-def _tags_of(field: Field) -> str | None:
-    return field.tags if isinstance(field, Text) else None
 
 
 def _download(name: str) -> Path:

@@ -37,7 +37,7 @@ class TrainedModel:
             name: field.type
             for table in self.tables.values()
             for name, field in table.encoding.table.stored.items()
-            if name in table.deep_fields or field.type == "image"
+            if name in table.deep_fields or field.is_image
         }
 
     def predict(

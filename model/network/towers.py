@@ -41,7 +41,7 @@ class Tower(nn.Module):
         for name, encoder in encoding.encoders.items():
             if isinstance(encoder, Bins) and encoder.size:
                 _start_smooth(self.rows(name))
-            if getattr(encoding.fields[name], "freeze", False):
+            if encoding.fields[name].is_frozen:
                 self.rows(name).requires_grad_(False)
 
     def rows(self, name: str) -> nn.Parameter:

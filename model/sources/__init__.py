@@ -8,10 +8,7 @@ from feat2vec.model.arrays.columns import Column, ColumnWriter
 from feat2vec.model.arrays.types import AnyArray
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields import Field
-from feat2vec.model.fields.image import Image
-from feat2vec.model.fields.number import Number
 from feat2vec.model.fields.ref import Ref
-from feat2vec.model.fields.vector import Vector
 from feat2vec.model.records import KEY_JOINT, Rows, check_unique, keys_of, repeats
 from feat2vec.model.schema import Schema, Table
 from feat2vec.model.sources.cells import Cells, Texts
@@ -95,13 +92,13 @@ def read_table(name: str, table: Table, folder: Path) -> tuple[Table, Rows, Expo
 
 
 def _columns_of(name: str, field: Field) -> list[str]:
-    return field.columns if isinstance(field, Number) and field.columns else [name]
+    return field.column_group or [name]
 
 
 def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[Field, Column]:
     parts = [cells.columns[column] for column in _columns_of(name, field)]
     field = field.settle(Texts(parts), cells.separator)
-    is_group = isinstance(field, Number) and field.columns
+    is_group, may_cache, has_value = bool(field.column_group), not field.is_image, False
     column = ColumnWriter()
     known: dict[str, Any] = {}  # columns repeat themselves, and a lookup is quicker than a parse
     for chunks in zip(*(part.chunks() for part in parts)):
@@ -112,18 +109,17 @@ def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[
                 if type(raw) is not str:
                     value = field.parse(raw)
                 elif (value := known.get(raw)) is None:
-                    value = field.open(raw, folder) if type(field) is Image else field.parse(raw)
-                    if len(raw) < 50 and len(known) < REMEMBERED and type(field) is not Image:
+                    value = field.parse_cell(raw, folder)
+                    if may_cache and len(raw) < 50 and len(known) < REMEMBERED:
                         known[raw] = value
                 values.append(value)
-                if type(field) is Vector and field.length is None and value:
-                    field = field.model_copy(update={"length": len(value)})
+                if not has_value and value is not None:
+                    field, has_value = field.infer_from_value(value), True
         except Feat2VecError as error:
             place = cells.place(len(column) + len(values))
             raise error.at(f"{place}, column {show(name)}", name) from None
         column.extend(values)
-    if type(field) is Vector and field.length is None:
-        raise BadInput(f"the column {show(name)} holds no vector yet: set its `length`", name)
+    field.check_inferred(name)
     return field, column.finish()
 
 

@@ -94,8 +94,7 @@ class Plan:
 
     def _can_teach_itself(self, name: str) -> bool:
         fields = list(self.schema.tables[name].embedded.values())
-        is_divisible = bool(fields) and fields[0].type in ("text", "categories")
-        return len(fields) > 1 or (is_divisible and fields[0].extractor != "pretrained")
+        return len(fields) > 1 or any(field.is_multi_token for field in fields)
 
     def _self_supervised(self, name: str) -> Objective:
         """Of a linked table, for the records that no interaction names."""

@@ -13,7 +13,6 @@ from feat2vec.model.arrays.columns import chunked
 from feat2vec.model.arrays.types import Ints
 from feat2vec.model.fields import Field
 from feat2vec.model.fields.encoders import Vocabulary
-from feat2vec.model.fields.text import Text
 from feat2vec.model.inference.backbones import Backbone, FeatureCache
 from feat2vec.model.inference.table_model import Encoding
 from feat2vec.model.network.data import Encoded, Masks, keys_in, refs_of
@@ -56,7 +55,7 @@ class TokenisedData:
         self._tokens: dict[tuple[str, str], Tokens] = {}
         fields = {(n, key): f for n, t in schema.tables.items() for key, f in t.embedded.items()}
         for (name, key), field in fields.items():
-            if isinstance(field, Text) and field.init is not None:
+            if field.word_vectors_path is not None:
                 self.word_vectors[name, key] = WordVectors(field, folder, schema.model.dim)
             if backbone := Backbone.fetch(field, folder, cache):
                 self._backbones[name][key] = backbone

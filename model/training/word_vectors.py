@@ -9,7 +9,8 @@ import torch
 
 from feat2vec.model.errors import BadInput, Feat2VecError, listed, show
 from feat2vec.model.extractors.sums import SPREAD
-from feat2vec.model.fields.text import MOST_TOKENS, Text
+from feat2vec.model.fields import Field
+from feat2vec.model.fields.text import MOST_TOKENS
 from feat2vec.model.inference import storage
 from feat2vec.model.inference.pooling import unit
 from feat2vec.model.network.data import row_numbers
@@ -21,20 +22,21 @@ TAG_SHARE = 0.5
 class WordVectors:
     """With tags, a word fills the left half of a row and a tag the right: their sum joins them."""
 
-    def __init__(self, field: Text, folder: Path, dim: int) -> None:
+    def __init__(self, field: Field, folder: Path, dim: int) -> None:
+        path, attribute = folder / str(field.word_vectors_path), field.tag_attribute
         try:
-            table = storage.load(folder / str(field.init)).tables.get("words")
+            table = storage.load(path).tables.get("words")
         except Feat2VecError as error:
             raise error.at("init") from None
         known = table.encoding.encoders if table else {}
         if table is None or "word" not in known:
-            raise BadInput(f"init: {folder / str(field.init)} was not trained on a [corpus]")
-        if field.tags is not None and field.tags not in known:
-            raise BadInput(f"tags: the model has no {show(field.tags)}; it has: {listed(known)}")
+            raise BadInput(f"init: {path} was not trained on a [corpus]")
+        if attribute is not None and attribute not in known:
+            raise BadInput(f"tags: the model has no {show(attribute)}; it has: {listed(known)}")
         self._tokens, vectors = list(known["word"].entities), unit(table.rows_of("word"))
-        if field.tags is not None:
-            self._tokens += [f"/{tag}" for tag in known[field.tags].entities]
-            tags = TAG_SHARE * unit(table.rows_of(field.tags))
+        if attribute is not None:
+            self._tokens += [f"/{tag}" for tag in known[attribute].entities]
+            tags = TAG_SHARE * unit(table.rows_of(attribute))
             vectors = np.block([[vectors, 0 * vectors], [0 * tags, tags]])
         if field.extractor == "bag" and vectors.shape[1] > dim:
             vectors = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, -dim:]
@@ -44,11 +46,15 @@ class WordVectors:
         """Knows the corpus's words too, unless they are very many. Frozen, it knows no others."""
         weights = dict(zip(state["tokens"], state.get("weights", ())))
         tokens = set(state["tokens"])
-        if self._field.freeze:
+        if self._field.is_frozen:
             tokens.intersection_update(self._tokens)
         if len(self._tokens) <= MOST_TOKENS:
             tokens.update(self._tokens)
-        tags = {token for token in tokens if token.startswith("/")} if self._field.tags else set()
+        tags = (
+            {token for token in tokens if token.startswith("/")}
+            if self._field.tag_attribute
+            else set()
+        )
         ordered = [*sorted(tags), *sorted(tokens - tags)]
         if self._field.extractor == "cnn":
             options = {"word_dim": self._vectors.shape[1], "tag_rows": len(tags)}

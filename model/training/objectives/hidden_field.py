@@ -103,7 +103,7 @@ class HiddenField(Objective):
         specific = {
             name: self._data.bags[name]
             for name, field in fields.items()
-            if field.type in ("category", "categories") and field.extractor == "bag"
+            if field.is_bag_of_categories
             if 0 < len(self._data.bags[name].rows) < 30 * len(tower.rows(name))
         }
         lists = [

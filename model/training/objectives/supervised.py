@@ -44,7 +44,7 @@ class Supervised(Objective):
     def loss(self, batch: Ints, random: Random) -> torch.Tensor:
         bags = {name: self._own.bags[name].take(batch) for name in self._own.table.embedded}
         for name, field in self._own.table.embedded.items():
-            if field.type == "text" and field.extractor == "bag":
+            if field.is_bag_of_words:
                 kept = bags[name].thinned(WORD_DROPOUT, random)
                 scales = (bags[name].lengths / np.maximum(kept.lengths, 1)).astype(np.float32)
                 bags[name] = Bags(kept.rows, kept.weights * scales[kept.owners], kept.offsets)
