@@ -1,4 +1,4 @@
-"""Mistakes that a user can mend. Each interface turns them into its own kind of message."""
+"""Errors that a user can fix. The CLI and the HTTP API each format them in their own way."""
 
 import importlib
 import reprlib
@@ -25,7 +25,7 @@ class BadInput(Feat2VecError):
 
 
 class Ambiguous(BadInput):
-    """A value with two meanings, between which only the user can choose."""
+    """A value that can be parsed in two ways, so the config has to say which is meant."""
 
 
 class TooLarge(Feat2VecError):

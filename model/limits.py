@@ -8,7 +8,7 @@ class Limits:
     body_bytes: int = 16 << 20
     body_values: int = 2_000_000
     body_keys: int = 250_000
-    """With its lists and objects."""
+    """Object keys, lists and objects in a JSON body, counted together."""
     records: int = 1_000
     queries: int = 100
     images: int = 32

@@ -1,7 +1,9 @@
+"""The callback through which long jobs report their progress."""
+
 from collections.abc import Callable
 
 Progress = Callable[[str, int, int], None]
-"""Told what is being done, and how many of how many steps are."""
+"""Called with the current stage's title, the steps done and the total steps."""
 
 
 def silently(title: str, done: int, total: int) -> None:

@@ -1,4 +1,4 @@
-"""Parsed records: one at a time as requests bring them, and by column as training wants them."""
+"""Parsed records: as dicts for requests, and as columns for training."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ from feat2vec.model.fields.ref import parse_id
 from feat2vec.model.schema import Table
 
 Record = dict[str, Any]
-KEY_JOINT = "\x1f"  # no id holds it
-MOST_WEIGHT = 1e12
+KEY_JOINT = "\x1f"  # separates the parts of a composite key; ids cannot contain it
+MAX_WEIGHT = 1e12
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A table's records by column. `keys` are ids, or what stands in for them."""
+    """A table's records by column. `keys` are ids, or from `keys_of` if the table has none."""
 
     keys: Column
     columns: dict[str, Column]
@@ -112,7 +112,7 @@ def reread(table: Table, stored: Record) -> Record:
 def keys_of(
     table: Table, columns: Mapping[str, Sequence[Any]], place: Callable[[int], str]
 ) -> Iterable[str]:
-    """What tells each row apart: its id, an interaction's refs and time, or else its content."""
+    """Each row's key: its id, an interaction's refs and time, or else a hash of its content."""
     for name in filter(None, [table.id, *table.refs]):
         if not all(columns[name]):
             row = next(row for row, key in enumerate(columns[name]) if key is None)
@@ -124,8 +124,8 @@ def keys_of(
         return (f"{fingerprint(repr(row)):x}" for row in rows)
     if table.weight:
         for row, weight in enumerate(columns[table.weight]):
-            if weight is not None and not 0 <= weight <= MOST_WEIGHT:
-                problem = f"a weight lies between 0 and {MOST_WEIGHT:g}, unlike {weight}"
+            if weight is not None and not 0 <= weight <= MAX_WEIGHT:
+                problem = f"a weight lies between 0 and {MAX_WEIGHT:g}, unlike {weight}"
                 raise BadInput(f"{place(row)}: {problem}", table.weight)
     parts: list[Iterable[str]] = [columns[name] for name in table.refs]
     if table.time:
@@ -140,7 +140,7 @@ def check_unique(table: Table, ids: Column, place: Callable[[int], str]) -> None
 
 
 def repeats(numbers: Ints) -> Ints:
-    """How often each number has come before."""
+    """For each position, how many earlier positions hold the same number."""
     order, found = np.argsort(numbers, kind="stable"), np.empty(len(numbers), np.int64)
     ordered = numbers[order]
     found[order] = np.arange(len(numbers)) - ordered.searchsorted(ordered)

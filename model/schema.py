@@ -87,7 +87,7 @@ class Table(Section):
 
     @cached_property
     def stored(self) -> dict[str, Field]:
-        """Every value that a record holds beside its id."""
+        """The fields that a record stores, apart from its id. Includes weight, time and label."""
         implied: dict[str, Field] = {}
         if self.weight:
             implied[self.weight] = Number(embed=False)
@@ -115,19 +115,20 @@ class Table(Section):
 
     @property
     def roles(self) -> tuple[str, str]:
-        """The ref that acts (a user), which is declared first, and the ref that is chosen."""
+        """The names of the actor ref (the user, declared first) and of the item ref."""
         actor, chosen = (name for name in self.fields if name in self.refs)
         return actor, chosen
 
     def with_fields(self, fields: Mapping[str, Field]) -> "Table":
-        """A copy with more or other fields. An implied one is spelled out only if it differs."""
+        """A copy with fields added or replaced. An implied field (weight, time or label) is added
+        to `fields` only if it differs from its default."""
         changed = {name: field for name, field in fields.items() if field != self.stored.get(name)}
         keys = {key: getattr(self, key) for key in Table.model_fields}
         return Table(**keys | {"fields": self.fields | changed})
 
 
 class Corpus(Section):
-    """In place of tables. Reading it yields the table `words`."""
+    """The `[corpus]` section, an alternative to `[tables]` that yields the table `words`."""
 
     source: str
     context: Literal["window", "dependency"] = "window"
@@ -177,7 +178,7 @@ class Schema(Section):
 
     @cached_property
     def spaces(self) -> dict[str, frozenset[str]]:
-        """For each table, those that share its vector space."""
+        """For each table, the tables that share its vector space through interactions."""
         spaces = {name: frozenset([name]) for name in self.tables}
         for name, table in self.tables.items():
             joined = spaces[name].union(*(spaces[target] for target in table.refs.values()))
@@ -203,8 +204,8 @@ class Schema(Section):
         return candidates[0]
 
     def widened(self, other: "Schema") -> "Schema":
-        """With the tables and stored fields that only `other` has. Around a rollback, clients
-        send fields that the served model and the last import do not both know."""
+        """Adds the tables and stored fields that only `other` has. After a rollback, clients may
+        send fields that only one of the served model and the last import knows."""
         tables = other.tables | self.tables
         for name in self.tables.keys() & other.tables.keys():
             own = self.tables[name]

@@ -15,6 +15,8 @@ Bag = tuple[Sequence[int], Sequence[float]]
 
 @dataclass(frozen=True)
 class Bags:
+    """Many bags in CSR layout: bag i is `rows` and `weights` at `offsets[i]:offsets[i + 1]`."""
+
     rows: NDArray[np.int32]
     weights: Floats
     offsets: Ints
@@ -32,7 +34,7 @@ class Bags:
 
     @classmethod
     def joined(cls, parts: Iterable["Bags"]) -> "Bags":
-        """One after another, on disk if they are many."""
+        """The concatenation of `parts`, memory-mapped if it is large."""
         rows, weights, offsets = DiskArray(np.int32), DiskArray(np.float32), DiskArray(np.int64)
         offsets.append([0])
         for part in parts:
@@ -53,26 +55,26 @@ class Bags:
         return self.offsets[1:] - self.offsets[:-1]
 
     @property
-    def owners(self) -> Ints:
-        """For each entry, the bag that holds it."""
+    def bag_indices(self) -> Ints:
+        """For each entry of `rows`, the index of its bag."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @cached_property
     def transposed(self) -> tuple[Ints, "Bags"]:
-        """The distinct rows, and for each a bag of the records that hold it."""
+        """The distinct rows, and for each a bag of the records that contain it."""
         order = np.argsort(self.rows)
         rows = self.rows[order]
         starts = np.flatnonzero(np.diff(rows, prepend=-1))
-        holders = self.owners[order].astype(np.int32)
+        records_by_row = self.bag_indices[order].astype(np.int32)
         return rows[starts].astype(np.int64), Bags(
-            holders, self.weights[order], np.append(starts, len(rows))
+            records_by_row, self.weights[order], np.append(starts, len(rows))
         )
 
     @cached_property
     def signatures(self) -> NDArray[np.float64]:
-        """A number for each bag that equal bags share, and zero for an empty one."""
+        """A hash of each bag, to find equal bags with `np.unique`. Zero for an empty bag."""
         marks = np.sin((self.rows + 1) * 12.9898) * self.weights
-        return np.asarray(np.bincount(self.owners, marks, len(self)), np.float64).round(9)
+        return np.asarray(np.bincount(self.bag_indices, marks, len(self)), np.float64).round(9)
 
     def take(self, records: Ints) -> "Bags":
         starts = self.offsets[records]
@@ -85,16 +87,16 @@ class Bags:
         return (self.take(records[part]) for part in slices(len(records), size))
 
     def counts(self, size: int, records: Ints | None = None) -> Ints:
-        """How often each row is named, by all records or by some."""
+        """How often each embedding row occurs, in all records or only in `records`."""
         parts = [self] if records is None else self.parts(records, 1 << 16)
-        return sum((tally(part.rows, size) for part in parts), np.zeros(size, np.int64))
+        return sum((bincount(part.rows, size) for part in parts), np.zeros(size, np.int64))
 
     def keep(self, entries: Mask) -> "Bags":
         return Bags(self.rows[entries], self.weights[entries], offsets_of(entries)[self.offsets])
 
-    def thinned(self, share: float, random: np.random.Generator) -> "Bags":
-        """Without a random share of its entries, though no bag loses its last."""
-        kept = random.random(len(self.rows), np.float32) >= share
+    def dropout(self, rate: float, random: np.random.Generator) -> "Bags":
+        """Drops each entry with probability `rate`, but never empties a bag."""
+        kept = random.random(len(self.rows), np.float32) >= rate
         left = np.diff(offsets_of(kept)[self.offsets])
         emptied = np.flatnonzero((left == 0) & (self.lengths > 0))
         kept[self.offsets[emptied] + random.integers(self.lengths[emptied])] = True
@@ -108,7 +110,8 @@ class Bags:
         )
 
 
-def tally(numbers: NDArray[np.int32], size: int) -> Ints:
+def bincount(numbers: NDArray[np.int32], size: int) -> Ints:
+    """`np.bincount` in chunks, so that a memory-mapped array is never copied whole."""
     parts = (np.bincount(numbers[part], minlength=size) for part in slices(len(numbers), 1 << 22))
     return sum(parts, np.zeros(size, np.int64))
 

@@ -38,7 +38,7 @@ def hashes(texts: Iterable[str | bytes]) -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class Column(Sequence[Any]):
-    """Values as JSON, each followed by a comma. `take` copies none of them."""
+    """Values stored as comma-terminated JSON in one buffer. `take` selects without copying."""
 
     data: NDArray[np.uint8]
     offsets: Ints
@@ -87,12 +87,12 @@ class Column(Sequence[Any]):
 
     @cached_property
     def hashes(self) -> Ints:
-        """Of a column of texts."""
+        """The 64-bit hash of each value. Only for a column of strings."""
         return hashes(self)
 
     @cached_property
     def order(self) -> Ints:
-        """The rows of a column of texts, in the order that Python would sort them in."""
+        """The argsort of a column of strings, in Python's string order."""
         if not len(self):
             return np.zeros(0, np.int64)
         padded = DiskArray(f"S{np.diff(self.offsets).max()}")

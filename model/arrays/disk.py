@@ -1,4 +1,4 @@
-"""Arrays that need not fit in memory: past a few megabytes they lie in nameless temporary files."""
+"""Arrays that spill to anonymous temporary files once they pass a few megabytes."""
 
 import mmap
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ IN_MEMORY_BYTES = 4 << 20
 
 
 class DiskArray:
-    """An array that is written from its start to its end, and then mapped."""
+    """An append-only array. `finish` returns it, memory-mapped if it spilled to disk."""
 
     def __init__(self, dtype: DTypeLike) -> None:
         self._dtype = np.dtype(dtype)
@@ -39,11 +39,11 @@ class DiskArray:
 
 
 def disk_zeros(count: int, dtype: DTypeLike) -> AnyArray:
-    """Really written, as a hole in a mapped file kills the process if the disk is full later."""
-    spool = DiskArray(dtype)
+    """Writes the zeros out: with a sparse file, a full disk would later raise SIGBUS."""
+    buffer = DiskArray(dtype)
     for part in slices(count):
-        spool.append(np.zeros(part.stop - part.start, dtype))
-    return spool.finish()
+        buffer.append(np.zeros(part.stop - part.start, dtype))
+    return buffer.finish()
 
 
 def slices(end: int, step: int = 1 << 20, start: int = 0) -> Iterator[slice]:

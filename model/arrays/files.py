@@ -1,4 +1,4 @@
-"""Folders that appear whole or not at all, and arrays that processes share from them."""
+"""Atomic writes of folders and files, and memory-mapped reads of safetensors files."""
 
 import hashlib
 import mmap
@@ -57,11 +57,11 @@ def save_arrays(path: Path, arrays: Mapping[str, AnyArray]) -> None:
         save_file({name: np.require(array, None, "C") for name, array in arrays.items()}, path)
     except SafetensorError as error:
         raise OSError(f"{path}: {error}") from error
-    path.chmod(path.parent.stat().st_mode & 0o666)  # the library makes it private
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors creates it with mode 0600
 
 
 def replace_arrays(path: Path, arrays: Arrays) -> None:
-    """The file holds either what it did, or all of these."""
+    """Replaces the file atomically, so that a crash leaves the old or the new content."""
     draft = path.with_suffix(".draft")
     try:
         save_arrays(draft, arrays)
@@ -72,6 +72,7 @@ def replace_arrays(path: Path, arrays: Arrays) -> None:
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:
+    """The arrays whose names start with `prefix`, with the prefix removed."""
     return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
 
 

@@ -1,4 +1,4 @@
-"""Counts which symbols stand near each other, a few million rows at a time."""
+"""Counts co-occurrences of symbols, in blocks of a few million rows."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from feat2vec.model.arrays.bags import Bag, Bags, offsets_of, tally
+from feat2vec.model.arrays.bags import Bag, Bags, bincount, offsets_of
 from feat2vec.model.arrays.disk import DiskArray, disk_zeros, slices
 from feat2vec.model.arrays.types import Floats, Ints
 from feat2vec.model.corpus.counts import (
@@ -26,49 +26,56 @@ from feat2vec.model.fields.encoders import EMPTY
 from feat2vec.model.schema import Corpus
 
 BLOCK_ROWS = 4_000_000
-MIN_COUNT, WORDS_FOR_EACH_COUNT = 5, 50_000
-"""Unless the config says: a small corpus keeps rarer words."""
-FREQUENT_SHARE, FREQUENT_COUNT = 1e-4, 1000
-"""A word past both is skipped at random, as in word2vec. Its neighbours then see each other."""
+DEFAULT_MIN_COUNT = 5
+WORDS_PER_MIN_COUNT = 50_000
+"""A small corpus keeps rarer words: `min_count` defaults to at most 1 + its length // this."""
+SUBSAMPLE_FRACTION = 1e-4
+"""Words that make up more of the corpus than this are subsampled, as in word2vec."""
+SUBSAMPLE_MIN_COUNT = 1000
+"""Words with fewer occurrences are never subsampled, which protects a small corpus."""
 
 
 def count(stream: Stream, corpus: Corpus, seed: int) -> Counts:
     random, is_window = np.random.default_rng(seed), corpus.context == "window"
-    occurrences = tally(stream.numbers, len(stream.symbols))
-    least = corpus.min_count or min(MIN_COUNT, 1 + len(stream.numbers) // WORDS_FOR_EACH_COUNT)
+    occurrences = bincount(stream.numbers, len(stream.symbols))
+    min_count = corpus.min_count or min(
+        DEFAULT_MIN_COUNT, 1 + len(stream.numbers) // WORDS_PER_MIN_COUNT
+    )
     totals = _totals(stream, occurrences, [WORD, *corpus.attributes, *[CONTEXT] * (not is_window)])
     vocabularies = {
-        field: sorted(name for name, n in names.items() if n >= least and is_addressable(name))
+        field: sorted(name for name, n in names.items() if n >= min_count and is_addressable(name))
         for field, names in totals.items()
     }
     for field, names in vocabularies.items():
         if not names:
-            problem = f"occurs {least} times: lower `min_count`" if totals[field] else "is there"
+            problem = (
+                f"occurs {min_count} times: lower `min_count`" if totals[field] else "is there"
+            )
             raise BadInput(f"{corpus.source}: no {show(field)} {problem}", field)
     groups = _groups(stream, vocabularies)
 
     kept = (groups.lengths > 0).astype(np.float32)
     if is_window and corpus.smoothing:
-        frequent = max(FREQUENT_SHARE * len(stream.numbers), FREQUENT_COUNT)
+        frequent = max(SUBSAMPLE_FRACTION * len(stream.numbers), SUBSAMPLE_MIN_COUNT)
         of_word = [totals[WORD][symbol[0]] or 1 for symbol in stream.symbols[1:]]
         kept[1:] *= np.sqrt(frequent / np.array(of_word))
     kept[BREAK] = 1
-    thinned = DiskArray(np.int32)
+    subsampled = DiskArray(np.int32)
     for part in map(stream.numbers.__getitem__, slices(len(stream.numbers))):
-        thinned.append(part[random.random(len(part), np.float32) < kept[part]])
+        subsampled.append(part[random.random(len(part), np.float32) < kept[part]])
 
     is_word = np.array([bool(symbol and symbol[0]) for symbol in stream.symbols])
     left, right, counts = DiskArray(np.int32), DiskArray(np.int32), DiskArray(np.float32)
     sums = np.zeros(len(groups))
-    for block in _blocks(thinned.finish(), is_word, corpus.window, sums, random):
-        for spool, column in zip((left, right, counts), block):
-            spool.append(column)
+    for block in _blocks(subsampled.finish(), is_word, corpus.window, sums, random):
+        for buffer, column in zip((left, right, counts), block):
+            buffer.append(column)
     if not len(counts):
         raise BadInput(f"{corpus.source}: no sentence has two known words; put one on each line")
-    levels = np.log(np.maximum(sums, 1) / sums[is_word].sum() ** 0.5).astype(np.float32)
+    log_marginals = np.log(np.maximum(sums, 1) / sums[is_word].sum() ** 0.5).astype(np.float32)
     rows = left.finish(), right.finish(), counts.finish()
     return Counts(
-        vocabularies, groups, *rows, levels if corpus.smoothing else None
+        vocabularies, groups, *rows, log_marginals if corpus.smoothing else None
     ).without_unused()
 
 
@@ -102,19 +109,20 @@ def _blocks(
     sums: NDArray[np.float64],
     random: np.random.Generator,
 ) -> Iterator[tuple[Numbers, Numbers, Floats]]:
-    """The rows of some random symbols at a time, shuffled. Fills in each symbol's `sums`."""
-    occurrences = tally(numbers, len(is_word))
+    """Yields shuffled co-occurrence rows for one random block of symbols at a time. Also writes
+    each symbol's total count to `sums`."""
+    occurrences = bincount(numbers, len(is_word))
     starts, places = offsets_of(occurrences), disk_zeros(len(numbers), np.int64)
     _find_places(numbers, starts[:-1].copy(), places)
     order = random.permutation(np.flatnonzero(occurrences[1:]) + 1)
-    most_rows = offsets_of(np.minimum(2 * window * occurrences[order], len(order)))
-    cuts = np.flatnonzero(np.diff(most_rows[:-1] // BLOCK_ROWS, prepend=-1))
+    max_rows = offsets_of(np.minimum(2 * window * occurrences[order], len(order)))
+    cuts = np.flatnonzero(np.diff(max_rows[:-1] // BLOCK_ROWS, prepend=-1))
 
     def block(job: tuple[tuple[int, int], np.random.Generator]) -> tuple[Numbers, Numbers, Floats]:
         (start, end), shuffler = job
-        room = most_rows[end] - most_rows[start]
+        capacity = max_rows[end] - max_rows[start]
         left, right, counts = _count_near(
-            order[start:end], numbers, places, starts, is_word, window, room, sums
+            order[start:end], numbers, places, starts, is_word, window, capacity, sums
         )
         shuffled = shuffler.permutation(len(counts))
         return left[shuffled], right[shuffled], counts[shuffled]
@@ -137,14 +145,14 @@ def _count_near(
     starts: Ints,
     is_word: NDArray[np.bool_],
     window: int,
-    room: int,
+    capacity: int,
     sums: NDArray[np.float64],
 ) -> tuple[Numbers, Numbers, Floats]:
-    """Each neighbour counts for one over its distance."""
-    left, right = np.empty(room, np.int32), np.empty(room, np.int32)
-    counts, size = np.empty(room, np.float32), 0
+    """Co-occurrence counts of `symbols`, with each neighbour weighted by 1 / distance."""
+    left, right = np.empty(capacity, np.int32), np.empty(capacity, np.int32)
+    counts, size = np.empty(capacity, np.float32), 0
     near, met = np.zeros(len(is_word)), np.empty(len(is_word) + 1, np.int32)
-    shares = 1 / np.arange(1, window + 1)
+    weights = 1 / np.arange(1, window + 1)
     for symbol in symbols:
         distinct = 0
         for place in places[starts[symbol] : starts[symbol + 1]]:
@@ -155,9 +163,9 @@ def _count_near(
                         break
                     met[distinct] = other
                     distinct += near[other] == 0
-                    near[other] += shares[step]
+                    near[other] += weights[step]
         for other in met[:distinct]:
-            # Both of a pair find it. One keeps it, and either is as likely to be on the left.
+            # Each pair is found from both sides. Parity keeps one, with no bias to either side.
             is_keeper = (symbol <= other) == ((symbol + other) % 2 == 0)
             if is_word[symbol] and (is_keeper or not is_word[other]):
                 left[size], right[size], counts[size] = symbol, other, near[other]

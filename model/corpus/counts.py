@@ -1,4 +1,4 @@
-"""Rows of variables, each with how often it was observed: what the factorization machine fits."""
+"""Co-occurrence counts: the training data of the factorization machine."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-from feat2vec.model.arrays.bags import Bags, tally
+from feat2vec.model.arrays.bags import Bags, bincount
 from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, Feat2VecError
 from feat2vec.model.fields.category import Category
@@ -17,28 +17,29 @@ WORD, CONTEXT = "word", "context"
 
 Numbers = NDArray[np.int32]
 Vocabularies = Mapping[str, Sequence[str]]
-"""The variables' names by field. They are numbered through all fields in turn."""
+"""The variables' names by field. Variables are numbered consecutively across fields."""
 
 
 @dataclass(frozen=True)
 class Counts:
-    """A row's variables are those of two groups, such as two words with their tags."""
+    """Row i says that the groups `left[i]` and `right[i]` co-occur `counts[i]` times. A group is a
+    bag of variables, such as a word and its tags."""
 
     vocabularies: Vocabularies
     groups: Bags
     left: Numbers
     right: Numbers
     counts: Floats
-    levels: Floats | None
-    """For each group. A row's two add up to the log of the count that chance would give it."""
+    log_marginals: Floats | None
+    """Log marginals by group: a row's two sum to its log expected count under independence."""
 
     @property
     def variables(self) -> int:
         return sum(map(len, self.vocabularies.values()))
 
     def without_unused(self) -> "Counts":
-        """A variable that is in no row would keep its random start, and seem to be known."""
-        in_rows = tally(self.left, len(self.groups)) + tally(self.right, len(self.groups))
+        """Drops variables that are in no row, as they would be served with untrained vectors."""
+        in_rows = bincount(self.left, len(self.groups)) + bincount(self.right, len(self.groups))
         is_used = self.groups.counts(self.variables, np.flatnonzero(in_rows)) > 0
         if is_used.all():
             return self
@@ -65,7 +66,7 @@ def field_for(name: str) -> Category:
 
 
 def is_addressable(name: str) -> bool:
-    """Whether a request could name it, which rules out control characters and endless words."""
+    """Whether the name is a valid id: not too long, and without control characters."""
     try:
         return parse_id(name) == name
     except Feat2VecError:

@@ -1,4 +1,4 @@
-"""Counts made elsewhere, in the files of the original attr2vec."""
+"""Reads precomputed counts in libFM format, as the original attr2vec writes them."""
 
 import re
 from collections import defaultdict
@@ -24,7 +24,7 @@ from feat2vec.model.sources.files import open_text
 TYPES = {"0": WORD, "2": "pos", "5": CONTEXT}
 _ENTRY = re.compile(r'(?P<symbol>.+)([,;\t]) *"?(?P<id>[0-9]+)"? *\2 *"?(?P<type>\w+)"?[,;]*')
 """Read from the right, as the original does not escape quotes or commas in a symbol."""
-LARGEST_COUNT, LARGEST_VALUE = 1e30, 100
+MAX_COUNT, MAX_VALUE = 1e30, 100
 
 
 def read_libfm(paths: Sequence[Path], names: Path, attributes: Sequence[str]) -> Counts:
@@ -44,7 +44,7 @@ def read_libfm(paths: Sequence[Path], names: Path, attributes: Sequence[str]) ->
                         yield bag
         yield (), ()
 
-    # Each row is a group of its own, beside the empty one at the end.
+    # A row's variables all form its left group. Its right is the empty last group.
     groups, left, right = (
         Bags.joined(map(Bags.of, chunked(rows()))),
         DiskArray(np.int32),
@@ -69,10 +69,10 @@ def _row(cells: list[str], variables: dict[int, int]) -> tuple[float, Bag]:
         raise BadInput(f"expected `count id:value ...`, got {show(' '.join(cells))}") from None
     except KeyError as error:
         raise BadInput(f"the names file has no id {error}") from None
-    if not rows or not 1 / LARGEST_COUNT < count < LARGEST_COUNT:
+    if not rows or not 1 / MAX_COUNT < count < MAX_COUNT:
         raise BadInput("a row needs a count above zero, and at least one variable")
-    if not all(abs(value) <= LARGEST_VALUE for value in values):
-        raise BadInput(f"a variable's value lies between -{LARGEST_VALUE} and {LARGEST_VALUE}")
+    if not all(abs(value) <= MAX_VALUE for value in values):
+        raise BadInput(f"a variable's value lies between -{MAX_VALUE} and {MAX_VALUE}")
     return count, (rows, values)
 
 

@@ -1,5 +1,5 @@
-"""The factorization machine: a row's score is its variables' biases, plus the dot product of each
-pair of their vectors. Threads step it side by side without locks, as they seldom meet."""
+"""A factorization machine: a row's score is its variables' biases plus the dot product of each pair
+of their vectors. Threads update it without locks (Hogwild), as they seldom collide."""
 
 from typing import Any, NamedTuple
 
@@ -12,26 +12,26 @@ from feat2vec.model.arrays.bags import Bags
 from feat2vec.model.arrays.types import Floats, Ints
 from feat2vec.model.corpus.counts import Numbers
 
-SPREAD = 0.01
-LARGEST_ERROR = np.float32(4)
-"""In a step. Early ones would otherwise overshoot."""
-LINE = 16
-"""Numbers in a cache line. Vectors are padded to whole lines with zeros, which stay zero."""
-AHEAD = 8
+INIT_STD = 0.01
+MAX_ERROR = np.float32(4)
+"""Errors are clipped to this, because early steps would otherwise overshoot."""
+CACHE_LINE = 16
+"""Floats per cache line. Vectors are padded to whole lines with zeros, which stay zero."""
+PREFETCH_ROWS = 8
 
 
-class Machine(NamedTuple):
+class FactorizationMachine(NamedTuple):
     factors: Floats
     scalars: Floats
     """For each variable its bias, and Adagrad's sum of squares."""
 
     @classmethod
-    def start(cls, biases: Floats, dim: int, random: np.random.Generator) -> "Machine":
-        width = -(-dim // LINE) * LINE
-        memory = np.zeros(len(biases) * width + LINE, np.float32)
-        aligned = memory[-memory.ctypes.data // 4 % LINE :][: len(biases) * width]
+    def start(cls, biases: Floats, dim: int, random: np.random.Generator) -> "FactorizationMachine":
+        width = -(-dim // CACHE_LINE) * CACHE_LINE
+        memory = np.zeros(len(biases) * width + CACHE_LINE, np.float32)
+        aligned = memory[-memory.ctypes.data // 4 % CACHE_LINE :][: len(biases) * width]
         factors = aligned.reshape(len(biases), width)
-        factors[:, :dim] = SPREAD * random.standard_normal((len(biases), dim), np.float32)
+        factors[:, :dim] = INIT_STD * random.standard_normal((len(biases), dim), np.float32)
         return cls(factors, np.stack([biases, np.ones_like(biases)], axis=1))
 
     def step(
@@ -53,7 +53,7 @@ class Machine(NamedTuple):
 
 
 def _prefetching(_: Any, array: Any, index: Any) -> Any:
-    """Asks for a cache line. Waiting for rare words' vectors would take two thirds of the time."""
+    """Emits a CPU prefetch. Without it, cache misses on rare words take two thirds of the time."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
@@ -84,14 +84,14 @@ def _step(
     width = factors.shape[1]
     total, errors = np.empty(width, np.float32), np.empty_like(targets)
     for row in range(len(targets)):
-        soon = min(row + AHEAD, len(targets) - 1)
+        soon = min(row + PREFETCH_ROWS, len(targets) - 1)
         for group in (left[soon], right[soon]):
             for entry in range(offsets[group], offsets[group + 1]):
                 _prefetch(scalars, 2 * variables[entry])
-                for at in range(0, width, LINE):
+                for at in range(0, width, CACHE_LINE):
                     _prefetch(factors, variables[entry] * width + at)
 
-        # Each variable meets the sum of those before it, which covers every pair once.
+        # A dot product with the running sum of earlier vectors covers every pair once.
         error = -targets[row]
         for at in range(width):
             total[at] = 0
@@ -105,7 +105,7 @@ def _step(
                 error += value * product
         errors[row] = error
 
-        error = min(max(error, -LARGEST_ERROR), LARGEST_ERROR)
+        error = min(max(error, -MAX_ERROR), MAX_ERROR)
         for group in (left[row], right[row]):
             for entry in range(offsets[group], offsets[group + 1]):
                 variable, value = variables[entry], values[entry]

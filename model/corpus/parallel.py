@@ -1,4 +1,4 @@
-"""Shares out work that lets go of the interpreter's lock."""
+"""A thread pool for work that releases the GIL."""
 
 import os
 from collections import deque
@@ -11,14 +11,14 @@ Result = TypeVar("Result")
 
 
 def cores() -> int:
-    """As many as torch and FAISS would use."""
+    """The thread count that torch and FAISS would use: OMP_NUM_THREADS, or the usable cores."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return max(int(asked) if asked.isdecimal() else usable or 1, 1)
 
 
 def in_parallel(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
-    """Like `map`. Only a few results are ever ahead of the reader."""
+    """Like `map`, on threads. Runs only a few jobs ahead of the consumer, to bound memory."""
     with ThreadPoolExecutor(threads := cores()) as pool:
         running: deque[Future[Result]] = deque()
         for job in jobs:

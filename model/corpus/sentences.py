@@ -11,7 +11,7 @@ from feat2vec.model.inference.tagging import find_pipeline, load_pipeline, reade
 from feat2vec.model.schema import Corpus
 from feat2vec.model.sources.files import kind_of, open_text
 
-LONGEST_LINE = 100_000
+MAX_LINE = 100_000
 COLUMNS = {"lemma": 2, "upos": 3, "xpos": 4, "feats": 5, "deprel": 7}
 _NOT_A_WORD = re.compile(r"[0-9]+[-.][0-9]+")
 """The id of a multiword token, whose words follow it, or of an empty node."""
@@ -97,12 +97,12 @@ def parsed_by_spacy(paths: Sequence[Path], corpus: Corpus, folder: Path) -> Iter
 
 
 def lines_of(paths: Iterable[Path]) -> Iterator[str]:
-    """A very long line, as in a corpus without any break, comes in parts."""
+    """The lines of the files. Very long lines are split at whitespace, to bound memory."""
     for path in paths:
         with open_text(path) as file:
             number = 1
-            while line := file.readline(LONGEST_LINE):
-                while not line[-1].isspace() and len(line) < LONGEST_LINE + 100:
+            while line := file.readline(MAX_LINE):
+                while not line[-1].isspace() and len(line) < MAX_LINE + 100:
                     line += file.read(1) or " "
                 if "\0" in line:
                     raise BadInput(f"{path}, line {number}: a NUL character; save it as UTF-8 text")

@@ -17,12 +17,12 @@ from feat2vec.model.corpus.sentences import Sentence, lines_of
 from feat2vec.model.fields.text import words
 
 BREAK = 0
-"""Stands before and after each sentence."""
-REMEMBERED_SPELLINGS = 1_000_000
-LONGEST_REMEMBERED = 40
+"""The symbol number that marks a sentence boundary."""
+MAX_CACHED_SPELLINGS = 1_000_000
+MAX_CACHED_LENGTH = 40
 
 Symbol = tuple[str, ...]
-"""A word and its attributes; or empty texts in their place, and then a context."""
+"""(word, *attributes), or for a dependency context: those as empty strings, then the context."""
 
 
 class Stream(NamedTuple):
@@ -31,25 +31,25 @@ class Stream(NamedTuple):
 
 
 class _Spellings(dict[str, bytes]):
-    """From what stands between two spaces to its words' numbers. Looking that up is several times
-    quicker than finding the words of every line."""
+    """Caches the word numbers of each whitespace-separated string, which is several times faster
+    than tokenising every line."""
 
     def __init__(self) -> None:
         self.numbers: dict[str, int] = defaultdict(count(1).__next__)
 
     def __missing__(self, spelling: str) -> bytes:
         found = array("i", map(self.numbers.__getitem__, words(spelling))).tobytes()
-        if len(self) < REMEMBERED_SPELLINGS and len(spelling) <= LONGEST_REMEMBERED:
+        if len(self) < MAX_CACHED_SPELLINGS and len(spelling) <= MAX_CACHED_LENGTH:
             self[spelling] = found
         return found
 
 
 def plain_stream(paths: Sequence[Path]) -> Stream:
-    spellings, spool, end = _Spellings(), DiskArray(np.int32), array("i", [BREAK]).tobytes()
-    spool.write(end)
+    spellings, buffer, end = _Spellings(), DiskArray(np.int32), array("i", [BREAK]).tobytes()
+    buffer.write(end)
     for line in lines_of(paths):
-        spool.write(b"".join(map(spellings.__getitem__, line.split())) + end)
-    return Stream([(), *zip(spellings.numbers)], spool.finish())
+        buffer.write(b"".join(map(spellings.__getitem__, line.split())) + end)
+    return Stream([(), *zip(spellings.numbers)], buffer.finish())
 
 
 def window_stream(sentences: Iterable[Sentence]) -> Stream:
@@ -57,17 +57,17 @@ def window_stream(sentences: Iterable[Sentence]) -> Stream:
 
 
 def dependency_stream(sentences: Iterable[Sentence]) -> Stream:
-    """Each word and context stand as a sentence of two, so that the same counting serves."""
+    """Emits each (word, context) pair as a two-symbol sentence, to reuse window counting."""
     return _numbered(pair for sentence in sentences for pair in _words_and_contexts(sentence))
 
 
 def _numbered(sentences: Iterable[Sequence[Symbol]]) -> Stream:
     numbers: dict[Symbol, int] = defaultdict(count(1).__next__)
-    spool = DiskArray(np.int32)
-    spool.append([BREAK])
+    buffer = DiskArray(np.int32)
+    buffer.append([BREAK])
     for sentence in sentences:
-        spool.write(array("i", [*map(numbers.__getitem__, sentence), BREAK]).tobytes())
-    return Stream([(), *numbers], spool.finish())
+        buffer.write(array("i", [*map(numbers.__getitem__, sentence), BREAK]).tobytes())
+    return Stream([(), *numbers], buffer.finish())
 
 
 @lru_cache(100_000)

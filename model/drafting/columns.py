@@ -87,7 +87,7 @@ def _parse_all(kind: Field, values: Sequence[Any], separator: str | None) -> Non
         with suppress(Ambiguous):
             kind.parse(value)
     settled, doubt = (
-        kind.settle({value for value in values if isinstance(value, str)}, separator),
+        kind.infer_format({value for value in values if isinstance(value, str)}, separator),
         None,
     )
     for value in values:

@@ -1,4 +1,4 @@
-"""How good a model is on data that it has not seen, beside what needs no training."""
+"""Scores a model on held-out data, next to popularity and TF-IDF baselines."""
 
 from collections.abc import Collection, Sequence
 from itertools import chain
@@ -7,10 +7,10 @@ import numpy as np
 
 from feat2vec.model.arrays.columns import Column
 from feat2vec.model.errors import BadInput
-from feat2vec.model.evaluation.fields import FieldSuite
-from feat2vec.model.evaluation.labels import LabelSuite
-from feat2vec.model.evaluation.metrics import Suite
-from feat2vec.model.evaluation.ranking import RankingSuite
+from feat2vec.model.evaluation.fields import FieldEvaluator
+from feat2vec.model.evaluation.labels import LabelEvaluator
+from feat2vec.model.evaluation.metrics import Evaluator
+from feat2vec.model.evaluation.ranking import RankingEvaluator
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.network.data import Encoded, encode_table, keys_in
 from feat2vec.model.network.towers import Network
@@ -18,34 +18,34 @@ from feat2vec.model.records import Dataset, Rows
 from feat2vec.model.report.tasks import Task
 
 
-def suites(
+def evaluators(
     network: Network, seen: dict[str, Encoded], unseen: Dataset, tables: Collection[str]
-) -> list[Suite]:
+) -> list[Evaluator]:
     schema = network.schema
-    whole = {name: _followed_by(network, name, seen[name], unseen) for name in schema.linked}
+    whole = {name: _with_held_out(network, name, seen[name], unseen) for name in schema.linked}
     referenced = keys_in({name: data.rows for name, data in whole.items()})
-    found: list[Suite] = []
+    found: list[Evaluator] = []
     for name, table in schema.tables.items():
         if name not in tables or not len(unseen.get(name, ())):
             continue
         tower = network.towers[name]
         own = encode_table(tower.encoding, unseen[name], referenced)
         if table.label:
-            found.append(LabelSuite(name, network, seen, whole | {name: own}))
+            found.append(LabelEvaluator(name, network, seen, whole | {name: own}))
         elif table.refs:
-            found.append(RankingSuite(name, network, seen, whole | {name: own}))
+            found.append(RankingEvaluator(name, network, seen, whole | {name: own}))
         elif len(table.embedded) > 1 and (not seen[name].has_history or len(unseen) == 1):
-            found.append(FieldSuite(name, tower, seen[name], own))
+            found.append(FieldEvaluator(name, tower, seen[name], own))
     return found
 
 
-def overall_score(suites: Sequence[Suite]) -> float | None:
-    scores = [score for suite in suites for score in suite.scores()]
+def overall_score(evaluators: Sequence[Evaluator]) -> float | None:
+    scores = [score for evaluator in evaluators for score in evaluator.scores()]
     return float(np.mean(scores)) if scores else None
 
 
-def report(suites: Sequence[Suite]) -> list[Task]:
-    return [task for suite in suites for task in suite.report()]
+def report(evaluators: Sequence[Evaluator]) -> list[Task]:
+    return [task for evaluator in evaluators for task in evaluator.report()]
 
 
 def evaluate(model: TrainedModel, catalogue: Dataset, name: str, test: Rows) -> list[Task]:
@@ -59,10 +59,10 @@ def evaluate(model: TrainedModel, catalogue: Dataset, name: str, test: Rows) -> 
     }
     if not len(seen[name]):
         raise BadInput(f"the file holds every record of {name}: test on data that is new")
-    return report(suites(network, seen, {name: test}, [name]))
+    return report(evaluators(network, seen, {name: test}, [name]))
 
 
-def _followed_by(network: Network, name: str, seen: Encoded, unseen: Dataset) -> Encoded:
+def _with_held_out(network: Network, name: str, seen: Encoded, unseen: Dataset) -> Encoded:
     if name not in unseen:
         return seen
     more = encode_table(network.towers[name].encoding, unseen[name], {})

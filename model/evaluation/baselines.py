@@ -1,4 +1,4 @@
-"""What can be had without training: sparse TF-IDF vectors of the same encoded values."""
+"""The TF-IDF baseline: sparse vectors of the same encoded values that the model reads."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -24,7 +24,7 @@ def unit_rows(rows: Matrix) -> Matrix:
 
 
 def tf_idf(bags: Bags, seen: Bags, columns: int, is_weighted: bool = False) -> Matrix:
-    """Unit rows, with frequencies from `seen` alone. Text comes weighted by them already."""
+    """L2-normalised TF-IDF rows, with IDF from `seen`. `is_weighted` bags already include IDF."""
     rows = matrix(bags, columns)
     if not is_weighted:
         counts = np.bincount(seen.rows, minlength=columns)

@@ -1,4 +1,4 @@
-"""What the tables hold. One that can teach nothing is refused."""
+"""Counts records and unknown ids for the report, and rejects tables with nothing to train on."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A catalogue's test: each field of a held-out record is found from the rest."""
+"""Evaluates a catalogue: predicts each field of a held-out record from its other fields."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -17,52 +17,52 @@ from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.towers import Tower, total
 from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF, Task, task
 
-MOST_CANDIDATES = 25_000
+MAX_CANDIDATES = 25_000
 NEIGHBOURS = 30
 
 
-class Question(NamedTuple):
+class TestSet(NamedTuple):
     records: Ints
     candidates: Bags
     truth: Bags
-    """For each of the records, its candidates."""
+    """For each record, the indices of its correct candidates."""
 
 
-class FieldSuite:
+class FieldEvaluator:
     def __init__(self, name: str, tower: Tower, seen: Encoded, unseen: Encoded) -> None:
         self._name, self._tower, self._seen = name, tower, seen
         self._bags = {field: unseen.bags[field] for field in seen.table.embedded}
-        self._questions = {field: self._question(field) for field in self._bags}
+        self._test_sets = {field: self._test_set(field) for field in self._bags}
 
-    def _question(self, field: str) -> Question:
+    def _test_set(self, field: str) -> TestSet:
         bags = self._bags[field]
         others = sum(each.lengths for name, each in self._bags.items() if name != field)
         records = np.flatnonzero((bags.lengths > 0) & (others > 0))
         bags = bags.take(records)
         if not self._seen.table.fields[field].is_categorical:
             _, first, truth = np.unique(bags.signatures, True, True)
-            return Question(records, bags.take(first), Bags.singles(truth))
+            return TestSet(records, bags.take(first), Bags.singles(truth))
         size = self._tower.encoding.encoders[field].size
-        sampled = np.random.default_rng(0).permutation(size)[:MOST_CANDIDATES]
+        sampled = np.random.default_rng(0).permutation(size)[:MAX_CANDIDATES]
         entities = np.union1d(sampled, bags.rows)
         rows = entities.searchsorted(bags.rows).astype(np.int32)
-        return Question(records, Bags.singles(entities), Bags(rows, bags.weights, bags.offsets))
+        return TestSet(records, Bags.singles(entities), Bags(rows, bags.weights, bags.offsets))
 
     @torch.no_grad()
     def _model_ranks(self) -> dict[str, AnyArray]:
         parts = self._tower.parts(self._bags)
         everything, found = total(parts.values()), {}
-        for field, question in self._questions.items():
-            queries = unit(everything - parts[field])[question.records]
-            keys = unit(self._tower.extractors[field].vectors(question.candidates))
-            found[field] = self._ranks(question, lambda rows, q=queries, k=keys: q[rows] @ k.T)
+        for field, test_set in self._test_sets.items():
+            queries = unit(everything - parts[field])[test_set.records]
+            keys = unit(self._tower.extractors[field].vectors(test_set.candidates))
+            found[field] = self._ranks(test_set, lambda rows, q=queries, k=keys: q[rows] @ k.T)
         return found
 
     @staticmethod
-    def _ranks(question: Question, score: Callable[..., torch.Tensor]) -> AnyArray:
-        each = chunks(len(question.records), len(question.candidates))
+    def _ranks(test_set: TestSet, score: Callable[..., torch.Tensor]) -> AnyArray:
+        each = chunks(len(test_set.records), len(test_set.candidates))
         return np.concatenate(
-            [[], *(ranks(score(rows).cpu(), question.truth.take(rows)) for rows in each)]
+            [[], *(ranks(score(rows).cpu(), test_set.truth.take(rows)) for rows in each)]
         )
 
     def scores(self) -> list[float]:
@@ -72,25 +72,25 @@ class FieldSuite:
     def report(self) -> list[Task]:
         tasks, neighbours = [], self._tf_idf_neighbours()
         for field, found in self._model_ranks().items():
-            question, size = self._questions[field], self._tower.encoding.encoders[field].size
-            count = len(question.candidates)
+            test_set, size = self._test_sets[field], self._tower.encoding.encoders[field].size
+            count = len(test_set.candidates)
             name, about = f"{self._name}.{field}", f"from the other fields, among {count:,} values"
             if count < 2 or not len(found):
-                # Scored only if nothing is left of it, so that promotion sees a column go blank.
+                # A constant or empty field gets a zero score, so that promotion notices the loss.
                 tasks += [task(name, about, {}, found[:0])] * (size < 2)
                 continue
             values = baselines.matrix(self._seen.bags[field], size)
-            keys = baselines.unit_rows(baselines.matrix(question.candidates, size)).T
+            keys = baselines.unit_rows(baselines.matrix(test_set.candidates, size)).T
             popularity = torch.from_numpy(np.asarray(values.sum(axis=0) @ keys, np.float32))
-            voted = neighbours[field][question.records] @ values @ keys
+            voted = neighbours[field][test_set.records] @ values @ keys
             prior = 1e-3 * popularity / popularity.abs().max().clamp_min(1e-9)
             methods = {
                 MODEL: found,
                 POPULARITY: self._ranks(
-                    question, lambda rows, p=popularity: p.repeat(len(rows), 1)
+                    test_set, lambda rows, p=popularity: p.repeat(len(rows), 1)
                 ),
                 TF_IDF: self._ranks(
-                    question, lambda rows, v=voted, p=prior: torch.from_numpy(v[rows].toarray()) + p
+                    test_set, lambda rows, v=voted, p=prior: torch.from_numpy(v[rows].toarray()) + p
                 ),
             }
             figures = {method: rank_figures(each, count) for method, each in methods.items()}

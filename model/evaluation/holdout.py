@@ -11,11 +11,11 @@ from feat2vec.model.records import Dataset, Rows
 from feat2vec.model.schema import Schema, Table
 
 SHARE = 0.1
-FEWEST_RECORDS = 200
-MOST_RECORDS = 1000
-MOST_LABELLED = 5000
-MOST_ACTORS = 2000
-MOST_SEEN = 200_000
+MIN_RECORDS = 200
+MAX_RECORDS = 1000
+MAX_LABELLED = 5000
+MAX_ACTORS = 2000
+MAX_SEEN = 200_000
 """Of a table without interactions, the trial needs no more to choose the epochs."""
 
 
@@ -26,15 +26,15 @@ def hold_out(schema: Schema, dataset: Dataset) -> tuple[Masks, Masks]:
     skipped = {name: mask.copy() for name, mask in held.items()}
     for name, table in schema.tables.items():
         rows = dataset[name]
-        if len(rows) < FEWEST_RECORDS:
+        if len(rows) < MIN_RECORDS:
             continue
         if table.refs and not table.label:
             held[name] = _latest_of_each_actor(table, rows)
         elif table.label or table.embedded:
-            count = min(int(SHARE * len(rows)), MOST_LABELLED if table.label else MOST_RECORDS)
+            count = min(int(SHARE * len(rows)), MAX_LABELLED if table.label else MAX_RECORDS)
             order = np.argsort(rows.keys.hashes)
             held[name][order[:count]] = True
-            skipped[name][order[count + MOST_SEEN :]] = len(schema.spaces[name]) == 1
+            skipped[name][order[count + MAX_SEEN :]] = len(schema.spaces[name]) == 1
     cold = {name: dataset[name].keys.take(np.flatnonzero(held[name])) for name in schema.linked}
     for name, table in schema.tables.items():
         for ref, target in table.refs.items():
@@ -47,7 +47,7 @@ def _latest_of_each_actor(table: Table, rows: Rows) -> Mask:
     """By time where there is one, else by hash. Everyone keeps at least one interaction."""
     actors = rows.columns[table.roles[0]]
     everyone = list(set(actors))
-    chosen = [everyone[at] for at in np.argsort(hashes(everyone))[:MOST_ACTORS]]
+    chosen = [everyone[at] for at in np.argsort(hashes(everyone))[:MAX_ACTORS]]
     numbers = row_numbers(chosen, actors)
     theirs = np.flatnonzero(numbers >= 0)
     own, moments = rows.take(theirs), np.zeros(len(theirs))

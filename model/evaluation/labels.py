@@ -1,4 +1,4 @@
-"""The test for a label: how near the predictions for held-out records come."""
+"""Evaluates label predictions on held-out records."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF, Figures, Task
 Predictions = AnyArray
 
 
-class LabelSuite:
+class LabelEvaluator:
     def __init__(
         self, name: str, network: Network, seen: dict[str, Encoded], whole: dict[str, Encoded]
     ) -> None:
@@ -31,7 +31,7 @@ class LabelSuite:
         truth = encode_labels(self._state, column)
         self._rows = np.flatnonzero(truth.lengths)
         self._truth = truth.take(self._rows)
-        self._taught = encode_labels(self._state, seen[name].rows.columns[label.field])
+        self._train_labels = encode_labels(self._state, seen[name].rows.columns[label.field])
 
     @torch.no_grad()
     def _model(self) -> Predictions:
@@ -43,20 +43,22 @@ class LabelSuite:
         return self._tower.export_head().link(np.concatenate(logits))
 
     def _popularity(self) -> Predictions:
-        means = np.bincount(self._taught.rows, self._taught.weights) / np.count_nonzero(
-            self._taught.lengths
+        means = np.bincount(self._train_labels.rows, self._train_labels.weights) / np.count_nonzero(
+            self._train_labels.lengths
         )
         return self._in_range(np.tile(means, (len(self._rows), 1)))
 
     def _tf_idf(self) -> Predictions:
         """Ridge regression, or for classes the nearest centroid."""
-        labelled = np.flatnonzero(self._taught.lengths)
+        labelled = np.flatnonzero(self._train_labels.lengths)
         known, asked = self._features(self._seen)[labelled], self._features(self._whole)[self._rows]
         if "classes" in self._state:
-            classes = baselines.matrix(self._taught.take(labelled), len(self._state["classes"]))
+            classes = baselines.matrix(
+                self._train_labels.take(labelled), len(self._state["classes"])
+            )
             return np.asarray((asked @ baselines.unit_rows(classes.T @ known).T).toarray())
-        mean = self._taught.weights.mean()
-        coefficients = lsqr(known, self._taught.weights - mean, damp=0.7, iter_lim=40)[0]
+        mean = self._train_labels.weights.mean()
+        coefficients = lsqr(known, self._train_labels.weights - mean, damp=0.7, iter_lim=40)[0]
         return self._in_range(np.clip(asked @ coefficients + mean, 0.001, 0.999)[:, None])
 
     def _features(self, data: dict[str, Encoded]) -> baselines.Matrix:
@@ -92,8 +94,8 @@ class LabelSuite:
     def _skill(self, figures: Figures) -> Predictions:
         if "classes" in self._state:
             return figures["ndcg10"] - self._figures(self._popularity())["ndcg10"]
-        guessing = self._figures(self._popularity())["mse"].mean()
-        return np.asarray(1 - figures["mse"] / max(guessing, 1e-30))
+        baseline = self._figures(self._popularity())["mse"].mean()
+        return np.asarray(1 - figures["mse"] / max(baseline, 1e-30))
 
     def scores(self) -> list[float]:
         return [float(self._skill(self._figures(self._model())).mean())] if len(self._rows) else []

@@ -1,4 +1,4 @@
-"""From scores to figures."""
+"""Ranking metrics, and the interface of evaluators."""
 
 from collections.abc import Iterator
 from typing import Protocol
@@ -11,27 +11,28 @@ from feat2vec.model.arrays.types import AnyArray, Ints
 from feat2vec.model.report.tasks import Figures, Task
 
 K = 10
-CELLS_AT_ONCE = 1 << 23
+SCORES_PER_CHUNK = 1 << 23
 
 
-class Suite(Protocol):
-    """Some tasks on one table's held-out data."""
+class Evaluator(Protocol):
+    """Evaluates a model on one table's held-out data."""
 
     def scores(self) -> list[float]:
-        """Quick, for each epoch. Higher is better."""
+        """Validation scores for early stopping, computed every epoch. Higher is better."""
 
     def report(self) -> list[Task]: ...
 
 
 def chunks(count: int, width: int) -> Iterator[Ints]:
-    step = max(CELLS_AT_ONCE // max(width, 1), 1)
+    step = max(SCORES_PER_CHUNK // max(width, 1), 1)
     return (np.arange(start, min(start + step, count)) for start in range(0, count, step))
 
 
 def ranks(scores: torch.Tensor, truth: Bags) -> AnyArray:
-    """From 1, of each row's first true column among the false ones. Ties share their places."""
+    """The 1-based rank of each row's first correct column among the incorrect ones. Ties get their
+    average rank. Overwrites `scores`."""
     first = scores[np.arange(len(truth)), truth.rows[truth.offsets[:-1]]][:, None]
-    scores[truth.owners, truth.rows] = -torch.inf
+    scores[truth.bag_indices, truth.rows] = -torch.inf
     # Each better column adds 1 to the sum of signs, each tie 0, and each other -1.
     signs = scores.sub_(first).sign_().sum(1).numpy()
     return np.asarray(1 + (signs + scores.shape[1]) / 2)
@@ -44,7 +45,7 @@ def rank_figures(found: AnyArray, candidates: int) -> Figures:
 def top_figures(top: Ints, truth: Bags, candidates: int) -> Figures:
     """`top` holds each row's best columns in order."""
     cells = np.arange(len(top))[:, None] * candidates + top
-    hits = np.isin(cells, truth.owners * candidates + truth.rows)
+    hits = np.isin(cells, truth.bag_indices * candidates + truth.rows)
     discounts = 1 / np.log2(np.arange(2, top.shape[1] + 2))
     ideal = np.cumsum(discounts)[np.minimum(truth.lengths, top.shape[1]) - 1]
     return {

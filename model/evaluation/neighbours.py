@@ -1,4 +1,4 @@
-"""A look at the finished model: sample neighbours, what makes them near, and how they moved."""
+"""For the report: sample neighbours, each field's contribution, and overlap with the last model."""
 
 from typing import Any
 
@@ -11,20 +11,20 @@ from feat2vec.model.network.data import Encoded, encode_table
 from feat2vec.model.network.towers import Network, Tower, total
 from feat2vec.model.report.tasks import SHOWN, sample_neighbours
 
-MEASURED = 300
-MOST_COMPARED = 200_000
+SAMPLE_SIZE = 300
+MAX_COMPARED = 200_000
 
 
 @torch.no_grad()
 def describe(network: Network, data: dict[str, Encoded], before: Network | None) -> dict[str, Any]:
     described: dict[str, Any] = {"neighbours": {}, "contributions": {}, "kept_neighbours": {}}
     for name in network.schema.searchable:
-        tower, own = network.towers[name], _some(data[name])
+        tower, own = network.towers[name], _subsample(data[name])
         if len(own) < 2:
             continue
         vectors = tower.all_records(own.bags, np.arange(len(own)))
         known = np.flatnonzero(vectors.any(1).cpu().numpy())
-        if not len(sample := np.random.default_rng(0).permutation(known)[:MEASURED]):
+        if not len(sample := np.random.default_rng(0).permutation(known)[:SAMPLE_SIZE]):
             continue
         scores, nearest = _nearest(vectors, sample)
         if own.table.embedded:
@@ -36,7 +36,7 @@ def describe(network: Network, data: dict[str, Encoded], before: Network | None)
                 )
                 for row, others, row_scores in zip(sample[:SHOWN], nearest, scores)
             ]
-        if before and name in before.towers and _reads(before.towers[name], own):
+        if before and name in before.towers and _can_embed(before.towers[name], own):
             old = before.towers[name]
             old_vectors = old.all_records(
                 encode_table(old.encoding, own.rows, {}).bags, np.arange(len(own))
@@ -46,10 +46,10 @@ def describe(network: Network, data: dict[str, Encoded], before: Network | None)
     return described
 
 
-def _some(data: Encoded) -> Encoded:
-    if len(data) <= MOST_COMPARED:
+def _subsample(data: Encoded) -> Encoded:
+    if len(data) <= MAX_COMPARED:
         return data
-    rows = np.sort(np.random.default_rng(0).choice(len(data), MOST_COMPARED, replace=False))
+    rows = np.sort(np.random.default_rng(0).choice(len(data), MAX_COMPARED, replace=False))
     return Encoded(data.table, data.rows.take(rows), data.take(rows), {})
 
 
@@ -72,7 +72,7 @@ def _contributions(
     return {name: round(share / (sum(shares.values()) or 1), 3) for name, share in shares.items()}
 
 
-def _reads(old: Tower, data: Encoded) -> bool:
+def _can_embed(old: Tower, data: Encoded) -> bool:
     """Whether an earlier tower can embed these rows."""
     now = data.table.stored
     fields = old.encoding.table.embedded.items()

@@ -10,17 +10,17 @@ import torch
 from feat2vec.model.arrays.bags import Bags
 from feat2vec.model.arrays.types import Ints, Mask
 from feat2vec.model.evaluation import baselines
-from feat2vec.model.evaluation.holdout import MOST_ACTORS
+from feat2vec.model.evaluation.holdout import MAX_ACTORS
 from feat2vec.model.evaluation.metrics import K, chunks, top_figures
 from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.towers import Network
 from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF, Figures, Task, task
 
 Scorer = Callable[[Ints], torch.Tensor]
-"""From some of a question's actors, by position, to their scores for its items."""
+"""Scores every item of a test set for the actors at the given positions."""
 
 
-class Question(NamedTuple):
+class TestSet(NamedTuple):
     actors: Ints
     items: Ints
     truth: Bags
@@ -28,7 +28,7 @@ class Question(NamedTuple):
     """Like `truth`: for each actor, positions among the items."""
 
 
-class RankingSuite:
+class RankingEvaluator:
     """`seen` holds the interactions and records of training. `whole` holds the held-out
     interactions, and the records of training followed by the held-out ones."""
 
@@ -45,13 +45,13 @@ class RankingSuite:
         (warm_actors, cold_actors), (warm_items, cold_items) = map(
             self._warm_and_cold, (self._actors, self._items)
         )
-        questions = {
-            "warm": self._question(warm_actors, warm_items),
-            f"cold {self._items}": self._question(warm_actors, cold_items),
-            f"cold {self._actors} asking": self._question(cold_actors, warm_items),
+        test_sets = {
+            "warm": self._test_set(warm_actors, warm_items),
+            f"cold {self._items}": self._test_set(warm_actors, cold_items),
+            f"cold {self._actors} asking": self._test_set(cold_actors, warm_items),
         }
-        self._questions = {
-            kind: q for kind, q in questions.items() if len(q.actors) and len(q.items) > K
+        self._test_sets = {
+            kind: q for kind, q in test_sets.items() if len(q.actors) and len(q.items) > K
         }
 
     def _warm_and_cold(self, name: str) -> tuple[Mask, Mask]:
@@ -59,34 +59,34 @@ class RankingSuite:
         has_id = data.bags[str(data.table.id)].lengths > 0
         return has_id, ~has_id & np.any([bags.lengths > 0 for bags in data.bags.values()], axis=0)
 
-    def _question(self, actors: Mask, items: Mask) -> Question:
+    def _test_set(self, actors: Mask, items: Mask) -> TestSet:
         columns = np.flatnonzero(items)
         truth = self._later[:, columns]
         rows = np.flatnonzero(actors & (np.diff(truth.indptr) > 0))
-        rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_ACTORS])
-        return Question(rows, columns, _bags(truth[rows]), _bags(self._history[rows][:, columns]))
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[:MAX_ACTORS])
+        return TestSet(rows, columns, _bags(truth[rows]), _bags(self._history[rows][:, columns]))
 
-    def _model(self, question: Question) -> Scorer:
+    def _model(self, test_set: TestSet) -> Scorer:
         actors, items = (
             self._network.towers[name].all_records(self._whole[name].bags, rows)
-            for name, rows in ((self._actors, question.actors), (self._items, question.items))
+            for name, rows in ((self._actors, test_set.actors), (self._items, test_set.items))
         )
         return lambda rows: (actors[rows] @ items.T).cpu()
 
-    def _popularity(self, question: Question) -> Scorer:
+    def _popularity(self, test_set: TestSet) -> Scorer:
         counts = np.bincount(self._history.indices, minlength=self._history.shape[1])
-        shuffle = np.random.default_rng(0).random(len(question.items))  # cold items all tie
-        scores = torch.from_numpy(counts[question.items] + shuffle).float()
+        shuffle = np.random.default_rng(0).random(len(test_set.items))  # cold items all tie
+        scores = torch.from_numpy(counts[test_set.items] + shuffle).float()
         return lambda rows: scores.repeat(len(rows), 1)
 
-    def _tf_idf(self, question: Question) -> Scorer:
+    def _tf_idf(self, test_set: TestSet) -> Scorer:
         """Items like those that the actor chose or, for a cold one, that alike actors chose."""
-        history = self._history[question.actors]
+        history = self._history[test_set.actors]
         if history.nnz or not self._seen[self._actors].table.embedded:
-            profiles, keys = history @ self._item_features, self._item_features[question.items]
+            profiles, keys = history @ self._item_features, self._item_features[test_set.items]
         else:
             features = self._features(self._actors)
-            profiles, keys = features[question.actors], (self._history.T @ features)[question.items]
+            profiles, keys = features[test_set.actors], (self._history.T @ features)[test_set.items]
         keys = keys.T.tocsr()
         return lambda rows: torch.from_numpy((profiles[rows] @ keys).toarray())
 
@@ -104,26 +104,26 @@ class RankingSuite:
         return baselines.joined(fields.values())
 
     @staticmethod
-    def _figures(question: Question, scorer: Scorer) -> Figures:
+    def _figures(test_set: TestSet, scorer: Scorer) -> Figures:
         tops = []
-        for rows in chunks(len(question.actors), len(question.items)):
-            scores, seen = scorer(rows), question.seen.take(rows)
-            scores[seen.owners, seen.rows] = -torch.inf
+        for rows in chunks(len(test_set.actors), len(test_set.items)):
+            scores, seen = scorer(rows), test_set.seen.take(rows)
+            scores[seen.bag_indices, seen.rows] = -torch.inf
             tops.append(scores.topk(K).indices.numpy())
-        return top_figures(np.concatenate(tops), question.truth, len(question.items))
+        return top_figures(np.concatenate(tops), test_set.truth, len(test_set.items))
 
     def scores(self) -> list[float]:
-        questions = self._questions.values()
-        return [float(self._figures(q, self._model(q))["ndcg10"].mean()) for q in questions]
+        test_sets = self._test_sets.values()
+        return [float(self._figures(q, self._model(q))["ndcg10"].mean()) for q in test_sets]
 
     def report(self) -> list[Task]:
         methods = {MODEL: self._model, POPULARITY: self._popularity, TF_IDF: self._tf_idf}
         tasks = []
-        for kind, question in self._questions.items():
+        for kind, test_set in self._test_sets.items():
             figures = {
-                name: self._figures(question, make(question)) for name, make in methods.items()
+                name: self._figures(test_set, make(test_set)) for name, make in methods.items()
             }
-            about = f"{self._actors} pick from {len(question.items):,} {self._items}"
+            about = f"{self._actors} pick from {len(test_set.items):,} {self._items}"
             tasks.append(task(f"{self._name}: {kind}", about, figures, figures[MODEL]["ndcg10"]))
         return tasks
 

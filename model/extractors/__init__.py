@@ -28,6 +28,16 @@ _registered: dict[str, type[Extractor]] = {}
 
 
 def register_extractor(name: str, extractor: type[Extractor]) -> None:
+    """Lets a config name `extractor` as a field's `extractor = "name"`.
+
+    Call it in every process that trains or loads the model. For a server, declare the class as
+    an entry point in the group `feat2vec.extractors` instead.
+
+        feat2vec.register_extractor("mean", MeanOfWords)  # see `Extractor`
+        fields = {"title": {"type": "text", "extractor": "mean"}, "brand": "category"}
+        items = {"source": "items.csv", "id": "id", "fields": fields}
+        model = feat2vec.train({"tables": {"items": items}})
+    """
     if name in _BUILT_IN:
         raise BadInput(f"the extractor {name!r} is built in: choose another name")
     _registered[name] = extractor

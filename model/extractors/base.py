@@ -1,3 +1,5 @@
+"""The base class of built-in and user-defined extractors."""
+
 import numpy as np
 import torch
 
@@ -6,8 +8,22 @@ from feat2vec.model.arrays.types import AnyArray
 
 
 class Extractor(torch.nn.Module):
-    """Subclass this, and write `forward(bags)`: it takes n encoded values and returns a tensor
-    of shape (n, dim). `size` is the number of rows that the bags can name."""
+    """A torch module that turns one field's encoded values into vectors.
+
+    Subclass it and write `forward(bags)`, which takes n encoded values and returns a tensor of
+    shape (n, dim). `size` is the vocabulary size, or the number of inputs of a numeric field.
+
+        class MeanOfWords(feat2vec.Extractor):
+            def __init__(self, size, dim):
+                super().__init__(size, dim)
+                self.words = torch.nn.Embedding(size, dim, sparse=True)
+
+            def forward(self, bags):
+                rows, mask = self.sequences(bags)
+                return (self.words(rows) * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+
+        feat2vec.register_extractor("mean", MeanOfWords)
+    """
 
     def __init__(self, size: int, dim: int) -> None:
         super().__init__()
@@ -31,7 +47,8 @@ class Extractor(torch.nn.Module):
         return self.tensor(bags.weights).reshape(len(bags), self.size)
 
     def sequences(self, bags: Bags) -> tuple[torch.Tensor, torch.Tensor]:
-        """The rows of a text's tokens in order, padded with 0, and which of them are real."""
+        """Each text's token indices in order, padded with 0, and a mask that is False on
+        padding."""
         is_real = np.arange(bags.lengths.max()) < bags.lengths[:, None]
         rows = np.zeros(is_real.shape, np.int64)
         rows[is_real] = bags.rows

@@ -1,3 +1,5 @@
+"""A convolutional extractor for text."""
+
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,13 @@ from feat2vec.model.extractors.sums import RowSum, weighted_sums
 WORD_DIM = 64
 FILTERS = 256
 WIDTH = 3
-TEXTS_AT_ONCE = 16
-"""So few that their responses stay in the processor's cache."""
+TEXTS_PER_CHUNK = 16
+"""Small enough for the filter activations to stay in the CPU cache."""
 
 
 class Cnn(Extractor):
-    """Word vectors, filters over each three in a row, max pooling, ReLU and a linear layer.
-    The first `tag_rows` rows are tags, each of which is added to the word before it."""
+    """Word embeddings, a convolution over three words, max pooling, ReLU and a linear layer. The
+    first `tag_rows` embeddings are tags, each of which is added to the word before it."""
 
     def __init__(self, size: int, dim: int, word_dim: int = WORD_DIM, tag_rows: int = 0) -> None:
         super().__init__(size, dim)
@@ -36,18 +38,18 @@ class Cnn(Extractor):
         is_first[1:] = ~is_tag[1:] | is_tag[:-1]
         is_first[bags.offsets[:-1]] = True
         lengths = np.diff(offsets_of(is_first)[bags.offsets])
-        # All texts lie end to end with a zero vector between them, so nothing is spent on padding.
+        # Texts are concatenated with a zero vector between them, which avoids padding.
         offsets = np.sort(
             np.concatenate([np.flatnonzero(is_first), bags.offsets, bags.offsets[-1:]])
         )
         words = self.words(Bags(bags.rows, bags.weights, offsets))
-        strongest = _Strongest.apply(words, self.filters.weight, lengths)  # type: ignore[no-untyped-call]
-        return self.output(strongest + self.filters.bias)  # type: ignore[no-any-return]
+        pooled = _ConvMaxPool.apply(words, self.filters.weight, lengths)  # type: ignore[no-untyped-call]
+        return self.output(pooled + self.filters.bias)  # type: ignore[no-any-return]
 
 
-class _Strongest(torch.autograd.Function):
-    """Each filter's strongest response in each text. Only that window has a gradient, so the
-    backward pass is two small weighted sums where autograd would multiply by all the zeros."""
+class _ConvMaxPool(torch.autograd.Function):
+    """Convolution followed by max pooling over each text. Only the winning window has a gradient,
+    so the backward pass is two sparse sums instead of autograd's dense products."""
 
     @staticmethod
     def forward(
@@ -55,31 +57,31 @@ class _Strongest(torch.autograd.Function):
     ) -> torch.Tensor:
         starts, found = offsets_of(lengths + 1), []
         windows = words.as_strided((len(words) - WIDTH + 1, filters.shape[1]), (words.shape[1], 1))
-        for texts in slices(len(lengths), TEXTS_AT_ONCE):
+        for texts in slices(len(lengths), TEXTS_PER_CHUNK):
             responses = windows[starts[texts.start] : starts[texts.stop]] @ filters.T
             # A shorter text repeats its last window.
             steps = np.minimum(np.arange(lengths[texts].max()), lengths[texts, None] - 1)
             rows = torch.from_numpy(steps + starts[texts, None] - starts[texts.start])
             padded = nn.functional.embedding(rows.to(words.device), responses)
-            picture = padded[:, None].permute(0, 3, 1, 2)  # the layout that pools fastest
+            picture = padded[:, None].permute(0, 3, 1, 2)  # channels-last pools fastest
             found.append(nn.functional.max_pool2d_with_indices(picture, (1, steps.shape[1])))
-        strongest, steps_taken = (torch.cat(parts).flatten(1) for parts in zip(*found))
+        pooled, steps_taken = (torch.cat(parts).flatten(1) for parts in zip(*found))
         context.winners = steps_taken.cpu().numpy() + starts[:-1, None]
         context.save_for_backward(words, filters)
-        return strongest
+        return pooled
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
         words, filters = (tensor.detach() for tensor in context.saved_tensors)
         texts, pieces = len(gradient), len(filters) * WIDTH
-        # A bag for each filter and place in its window, of the word that each text has there.
+        # One bag for each filter and window position, holding each text's winning word there.
         rows = (context.winners.T[:, None] + np.arange(WIDTH)[:, None]).astype(np.int32).ravel()
         weights = gradient.T.repeat_interleave(WIDTH, dim=0).flatten().cpu().numpy()
         bags = Bags(rows, weights, np.arange(pieces + 1) * texts).keep(weights != 0)
         of_words = None
         if context.needs_input_grad[0]:
-            used, holders = bags.transposed
-            sums = weighted_sums(filters.view(pieces, -1), holders)
+            used, records_by_row = bags.transposed
+            sums = weighted_sums(filters.view(pieces, -1), records_by_row)
             of_words = torch.zeros_like(words).index_copy_(
                 0, torch.from_numpy(used).to(sums.device), sums
             )

@@ -1,3 +1,5 @@
+"""A multilayer perceptron for numbers and vectors."""
+
 import torch
 from torch import nn
 
@@ -6,7 +8,8 @@ from feat2vec.model.extractors.base import Extractor
 
 
 class Mlp(Extractor):
-    """Three dense layers. Without their biases, cosine could not tell two values apart."""
+    """Three dense layers. The biases matter: without them, inputs that differ only in scale would
+    get the same direction."""
 
     def __init__(self, size: int, dim: int) -> None:
         super().__init__(size, dim)

@@ -8,15 +8,15 @@ from torch.nn.functional import embedding_bag
 from feat2vec.model.arrays.bags import Bags
 from feat2vec.model.extractors.base import Extractor
 
-SPREAD = 0.1
+INIT_STD = 0.1
 
 
 class RowSum(Extractor):
-    """For large tables of which a batch touches few rows: the gradient holds only those."""
+    """A weighted sum of embedding rows with a sparse gradient, for large vocabularies."""
 
     def __init__(self, size: int, dim: int) -> None:
         super().__init__(size, dim)
-        self.rows = torch.nn.Parameter(torch.randn(size, dim).mul_(SPREAD))
+        self.rows = torch.nn.Parameter(torch.randn(size, dim).mul_(INIT_STD))
 
     def forward(self, bags: Bags) -> torch.Tensor:
         return _SparseSum.apply(self.rows, bags)  # type: ignore[no-any-return, no-untyped-call]
@@ -26,11 +26,11 @@ class RowSum(Extractor):
 
 
 class Linear(Extractor):
-    """For inputs that use every row."""
+    """A linear projection of dense inputs."""
 
     def __init__(self, size: int, dim: int) -> None:
         super().__init__(size, dim)
-        self.rows = torch.nn.Parameter(torch.randn(size, dim).mul_(SPREAD))
+        self.rows = torch.nn.Parameter(torch.randn(size, dim).mul_(INIT_STD))
 
     def forward(self, bags: Bags) -> torch.Tensor:
         return self.numbers(bags) @ self.rows
@@ -57,10 +57,10 @@ class _SparseSum(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        rows, holders = context.bags.transposed
+        rows, records_by_row = context.bags.transposed
         return torch.sparse_coo_tensor(
             torch.from_numpy(rows)[None].to(gradient.device),
-            weighted_sums(gradient.contiguous(), holders),
+            weighted_sums(gradient.contiguous(), records_by_row),
             context.shape,
             is_coalesced=True,
             check_invariants=False,

@@ -16,17 +16,27 @@ from feat2vec.model.limits import LIMITS
 MISSING_MARKERS = frozenset({"NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N"})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 WEIGHTED_SUMS = ("bag", "bins", "linear", "pretrained")
-"""Extractors that only add up rows, which serving does in NumPy."""
+"""Extractors that are a weighted sum of embedding rows, which serving computes in NumPy."""
 BUILT_IN_EXTRACTORS = (*WEIGHTED_SUMS, "cnn", "mlp")
 
 
 class Section(pydantic.BaseModel):
-    """A part of the config."""
+    """A section of the config: immutable, and unknown keys are errors."""
 
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Field(Section):
+    """A field type: its options in the config, and how its values are parsed and encoded.
+
+    To add one, subclass this in a new module of this folder, give it `type: Literal["name"]`, and
+    add it to `AnyField` in `fields/__init__.py`. Implement `parse`, and `keys` if filters should
+    compare values. A type made of tokens then gets a vocabulary of its `tokens` (by default, its
+    `keys`); any other implements `fit` and `encoder`. `Boolean` is the smallest example.
+
+    Other code does not check a field's class: it reads the properties below.
+    """
+
     type: str
     embed: bool = True
     weight: float | None = pydantic.Field(None, ge=0, le=1_000)
@@ -34,7 +44,7 @@ class Field(Section):
     min_count: int = pydantic.Field(1, ge=1)
 
     ordered: ClassVar[bool] = False
-    """Whether filters may ask for ranges."""
+    """Whether range filters such as `$gt` are supported."""
     extractors: ClassVar[tuple[str, ...]] = ("bag",)
     """The built-in extractors that this type accepts."""
     is_text: ClassVar[bool] = False
@@ -54,12 +64,12 @@ class Field(Section):
 
     @property
     def shape(self) -> str:
-        """What must stay the same for stored values to keep their meaning."""
+        """The type of stored values. If a new config changes it, they can no longer be read."""
         return self.type
 
     @property
     def is_comparable(self) -> bool:
-        """Whether it has `keys`. If not, filters can only ask whether it exists."""
+        """Whether the type implements `keys`. If not, the only filter it supports is `$exists`."""
         return type(self).keys is not Field.keys
 
     @property
@@ -117,16 +127,16 @@ class Field(Section):
         return self
 
     def parse(self, raw: Any) -> Any:
-        """The one JSON form in which a value is stored and encoded; None if it is missing."""
+        """The canonical JSON value to store and encode, or None if the value is missing."""
         raise NotImplementedError
 
     def parse_cell(self, raw: str, folder: Path) -> Any:
         """Like `parse`, for text from a source, which may name a file relative to `folder`."""
         return self.parse(raw)
 
-    def settle(self, cells: Iterable[str], separator: str | None) -> Self:
-        """Fixes what one value cannot tell (day or month first, say) from a column's texts, which
-        it may go through several times. `separator` is that of the file's columns, if any."""
+    def infer_format(self, cells: Iterable[str], separator: str | None) -> Self:
+        """This field with options inferred from a whole column, such as whether dates put the day
+        first. `cells` can be iterated repeatedly. `separator` is the CSV delimiter, if any."""
         return self
 
     def infer_from_value(self, value: Any) -> Self:
@@ -138,18 +148,18 @@ class Field(Section):
 
     @property
     def has_tokens(self) -> bool:
-        """Whether its encoder comes from `tokens` and `vocabulary`, or else from `fit`."""
+        """True if the encoder's state comes from `vocabulary`, False if it comes from `fit`."""
         return type(self).fit is Field.fit
 
     def tokens(self, value: Any) -> Sequence[Any]:
         return self.keys(value)
 
     def vocabulary(self, tokens: Sequence[str], counts: Ints, records: int) -> dict[str, Any]:
-        """The JSON state of an encoder, from how often some records hold each token."""
+        """The encoder's JSON state, from each token's count in `records` training records."""
         return {"tokens": sorted(compress(tokens, (counts >= self.min_count).tolist()))}
 
     def fit(self, values: Sequence[Any]) -> dict[str, Any]:
-        """The JSON state of an encoder, from values that are present."""
+        """The encoder's JSON state, from a sample of the values that are not missing."""
         raise NotImplementedError
 
     def encoder(self, state: dict[str, Any]) -> Encoder:
@@ -165,7 +175,7 @@ class Field(Section):
 
 
 def clean_text(raw: Any) -> str:
-    """Text that every database can hold. A number stands for its decimal form."""
+    """Text that SQLite and PostgreSQL can both store. Numbers and booleans become text."""
     if isinstance(raw, str):
         if len(raw) > LIMITS.text_characters:
             raise TooLarge(f"text is longer than {LIMITS.text_characters:,} characters")
@@ -180,7 +190,7 @@ def clean_text(raw: Any) -> str:
 
 
 def is_blank(raw: Any) -> bool:
-    """Missing, for types in which a marker such as NA cannot be a value."""
+    """Whether a value is missing, for types in which a marker such as NA is never valid."""
     if isinstance(raw, str):
         return not (text := raw.strip()) or text in MISSING_MARKERS
     return raw is None or raw == []

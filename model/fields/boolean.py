@@ -1,3 +1,5 @@
+"""True or false, in their usual spellings."""
+
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 

@@ -1,4 +1,4 @@
-"""One name out of many, and lists of them."""
+"""Categorical fields: a single name, or a list of names."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,11 +17,11 @@ _PYTHON_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)+\]")
 
 
 class Textual(Field):
-    """A field in which NA can be a value (Namibia) as well as a gap."""
+    """A field of strings, in which NA may be a real value (Namibia) or mean missing."""
 
     missing: list[str] | None = None
 
-    def settle(self, cells: Iterable[str], separator: str | None) -> Self:
+    def infer_format(self, cells: Iterable[str], separator: str | None) -> Self:
         if self.missing is not None or separator is None:
             return self
         if not (markers := set(MISSING_MARKERS.intersection(cells))):
@@ -75,7 +75,7 @@ class Categories(Category):
             raise BadInput(f"expected a list, got {show(raw)}")
         elements = raw if isinstance(raw, list) else [raw]
         check_length(elements)
-        try:  # all at once, which is several times quicker for the usual list of texts
+        try:  # validating the joined text is several times faster than each element
             joined = clean_text(" ".join(elements))
         except (TypeError, Feat2VecError):
             joined = None
@@ -86,13 +86,13 @@ class Categories(Category):
             names = dict.fromkeys(map(str.strip, elements))
         return list(filter(None, names)) or None
 
-    def settle(self, cells: Iterable[str], separator: str | None) -> Self:
-        settled = super().settle(cells, separator)
+    def infer_format(self, cells: Iterable[str], separator: str | None) -> Self:
+        inferred = super().infer_format(cells, separator)
         if self.separator is None:
             for mark in "|;,":
                 if any(mark in cell and written_list(cell) is None for cell in cells):
-                    return settled.model_copy(update={"separator": mark})
-        return settled
+                    return inferred.model_copy(update={"separator": mark})
+        return inferred
 
     def _split(self, text: str) -> list[Any]:
         elements = written_list(text)

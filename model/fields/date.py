@@ -88,7 +88,7 @@ class Date(Field):
             )
         return (int(c), _month(b), int(a)) if day_first else (int(c), _month(a), int(b))
 
-    def settle(self, cells: Iterable[str], separator: str | None) -> Self:
+    def infer_format(self, cells: Iterable[str], separator: str | None) -> Self:
         found = (re.match(r"(\d\d?)[-/. ](\d\d?)[-/. ]\d{4}", cell) for cell in cells)
         pairs = {(int(match[1]), int(match[2])) for match in found if match}
         proven = {first > 12 for first, second in pairs if max(first, second) > 12}
@@ -111,7 +111,7 @@ def seconds_of(iso: str) -> float:
 
 
 def _name(seconds: float) -> str:
-    """As a float, the last moment of the year 9999 rounds up into the next."""
+    """ISO text for a Unix time, capped because a float can round up past the year 9999."""
     return _iso(_EPOCH + timedelta(seconds=min(seconds, seconds_of("9999-12-31T23:59:59"))))
 
 

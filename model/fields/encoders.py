@@ -1,4 +1,4 @@
-"""The ways from a parsed value to weighted rows. Trainer and server share them."""
+"""Encoders turn a parsed value into weighted embedding rows, in training and in serving."""
 
 import math
 from bisect import bisect_right
@@ -12,18 +12,25 @@ from feat2vec.model.arrays.bags import Bag, Bags
 from feat2vec.model.errors import BadInput
 
 EMPTY: Bag = ((), ())
-MOST_BINS = 32
+MAX_BINS = 32
 
 Split = Callable[[Any], Sequence[str]]
 
 
 class Encoder:
+    """Turns a parsed value into a bag: rows of the field's embedding table, and their weights.
+
+    To add one, subclass this, set `size`, implement `encode`, and return it from a field type's
+    `Field.encoder`. Build it only from the JSON state that `Field.fit` or `Field.vocabulary`
+    returned, because that state is all that the model folder stores.
+    """
+
     size: int
-    """How many rows there are."""
+    """The number of rows in the embedding table."""
     entities: Sequence[str] = ()
-    """The values that can be ranked, by name."""
+    """The names of the values that a query with `target = "table.field"` can return."""
     options: Mapping[str, int] = {}
-    """For the extractor."""
+    """Keyword arguments for the extractor's constructor."""
 
     def encode(self, value: Any) -> Bag:
         raise NotImplementedError
@@ -42,10 +49,10 @@ class Encoder:
 
 
 class Vocabulary(Encoder):
-    """One row for each known token. Rare tokens weigh more if the state holds `weights`."""
+    """One row for each known token, weighted by IDF if the state holds `weights`."""
 
     def __init__(self, state: dict[str, Any], split: Split, reported: Split | None = None) -> None:
-        """`reported` gives the tokens that count as unknown, if not all do."""
+        """`split` tokenises a value. `reported`, if given, is used instead by `unknown`."""
         self.entities = state["tokens"]
         self.size = len(self.entities)
         self.rows = dict(zip(self.entities, range(self.size)))
@@ -64,15 +71,15 @@ class Vocabulary(Encoder):
         return rows, [weight / length for weight in weights]
 
     def renumber(self, tokens: Sequence[str], parts: Iterable[Bags]) -> Iterator[Bags]:
-        """Like `encode`, for values that are split already, into numbers among `tokens`."""
+        """Like `encode`, for values that are already tokenised into indices of `tokens`."""
         rows = np.fromiter(map(self.rows.get, tokens, repeat(-1)), np.int32, len(tokens))
-        rarities = np.array(self._weights or ())
+        idf = np.array(self._weights or ())
         for part in parts:
             known = Bags(rows[part.rows], part.weights, part.offsets)
             known = known.keep(known.rows >= 0)
             if self._weights:
-                weights, owners = rarities[known.rows], known.owners
-                weights /= np.sqrt(np.bincount(owners, weights**2))[owners]
+                weights, bag_indices = idf[known.rows], known.bag_indices
+                weights /= np.sqrt(np.bincount(bag_indices, weights**2))[bag_indices]
                 known = Bags(known.rows, weights.astype(np.float32), known.offsets)
             yield known
 
@@ -81,7 +88,7 @@ class Vocabulary(Encoder):
 
 
 class Bins(Encoder):
-    """A blend of the two nearest quantiles, so that close values get close vectors."""
+    """Interpolates between the two nearest quantiles, so that close values get close vectors."""
 
     def __init__(
         self,
@@ -97,8 +104,8 @@ class Bins(Encoder):
 
     @staticmethod
     def fit(numbers: Sequence[float]) -> dict[str, Any]:
-        bins = min(4 + math.isqrt(len(numbers)) // 2, MOST_BINS)
-        return {"knots": landmarks(numbers, bins), "entities": landmarks(numbers, 256)}
+        bins = min(4 + math.isqrt(len(numbers)) // 2, MAX_BINS)
+        return {"knots": quantile_points(numbers, bins), "entities": quantile_points(numbers, 256)}
 
     def encode(self, value: Any) -> Bag:
         return self._blend(self._position(value))
@@ -113,12 +120,12 @@ class Bins(Encoder):
         below = bisect_right(knots, number) - 1
         if below < 0 or below == len(knots) - 1 or knots[below] == number:
             return (max(below, 0),), (1.0,)
-        share = (number - knots[below]) / (knots[below + 1] - knots[below])
-        return (below, below + 1), (1 - share, share)
+        fraction = (number - knots[below]) / (knots[below + 1] - knots[below])
+        return (below, below + 1), (1 - fraction, fraction)
 
 
 class Components(Encoder):
-    """Row i weighted by number i, after a shift and a scale: the input of a dense layer."""
+    """Dense input: row i is weighted by the value's i-th number, shifted and scaled."""
 
     def __init__(self, state: dict[str, Any]) -> None:
         self._shift, self._scale = np.array(state["shift"]), np.array(state["scale"])
@@ -132,7 +139,7 @@ class Components(Encoder):
             return {"shift": [], "scale": 1.0}
         matrix = np.asarray(vectors, np.float64)
         spread = math.sqrt(matrix.var(axis=0).sum())
-        # With no spread, centring would erase the only value there is.
+        # With zero variance, centring would turn every value into zeros.
         shift = matrix.mean(axis=0) * (spread > 0)
         return {"shift": shift.tolist(), "scale": 1 / (spread or 1)}
 
@@ -148,11 +155,11 @@ class Components(Encoder):
         return self.encode_all(self._points)
 
 
-def landmarks(numbers: Sequence[float], most: int) -> list[float]:
+def quantile_points(numbers: Sequence[float], max_points: int) -> list[float]:
     """All distinct values if they are few, else values that occur, at even quantiles."""
     distinct = np.unique(np.asarray(numbers, np.float64))
-    if len(distinct) > most:
-        chosen = np.quantile(numbers, np.linspace(0, 1, most), method="nearest")
+    if len(distinct) > max_points:
+        chosen = np.quantile(numbers, np.linspace(0, 1, max_points), method="nearest")
         distinct = np.unique(np.asarray(chosen, np.float64))
     return [float(number) for number in distinct]
 

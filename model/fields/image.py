@@ -1,4 +1,4 @@
-"""Pictures, stored small and upright as JPEG data URIs."""
+"""Images, stored as JPEG data URIs after downscaling and EXIF rotation."""
 
 import base64
 import binascii
@@ -15,7 +15,7 @@ from feat2vec.model.fields.base import Field, is_blank
 from feat2vec.model.fields.encoders import Components, Encoder
 from feat2vec.model.limits import LIMITS
 
-LONGEST_SIDE = 384
+MAX_SIDE = 384
 STORED_PREFIX = "data:image/jpeg;base64,"
 _OUR_COMMENT = b"feat2vec"
 
@@ -25,7 +25,7 @@ class Image(Field):
     extractor: Literal["pretrained"] = "pretrained"
     model: str = "facebook/dinov2-small"
     folder: str = pydantic.Field(".", exclude=True)
-    """What a source's paths are relative to, itself relative to the config."""
+    """The base folder of image paths in the source, relative to the config file."""
 
     extractors: ClassVar[tuple[str, ...]] = ("pretrained",)
     is_image: ClassVar[bool] = True
@@ -84,8 +84,8 @@ def _shrink(data: bytes) -> str:
         if picture.width * picture.height > LIMITS.image_pixels:
             raise too_many_pixels
         is_ours = picture.info.get("comment") == _OUR_COMMENT and picture.format == "JPEG"
-        if is_ours and picture.mode == "RGB" and max(picture.size) <= LONGEST_SIDE:
-            picture.load()  # compressing it a second time would move its vector
+        if is_ours and picture.mode == "RGB" and max(picture.size) <= MAX_SIDE:
+            picture.load()  # only validate: recompressing would change its vector
         else:
             data = _small_jpeg(picture, pillow)
     except pillow.DecompressionBombError:
@@ -96,12 +96,12 @@ def _shrink(data: bytes) -> str:
 
 
 def _small_jpeg(picture: Any, pillow: Any) -> bytes:
-    picture.draft("RGB", (LONGEST_SIDE, LONGEST_SIDE))
+    picture.draft("RGB", (MAX_SIDE, MAX_SIDE))
     picture = import_extra("PIL.ImageOps", "pretrained").exif_transpose(picture)
     if picture.mode.startswith("I"):  # 16-bit grey, which a plain conversion clips to white
         picture = picture.point(lambda level: level / 257)
     picture = picture.convert("RGBA")
-    picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    picture.thumbnail((MAX_SIDE, MAX_SIDE))
     canvas = pillow.new("RGB", picture.size, "white")
     canvas.paste(picture, mask=picture)
     file = io.BytesIO()

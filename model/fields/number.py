@@ -1,4 +1,4 @@
-"""Numbers, in the ways that people write them."""
+"""Numbers, with either decimal mark and the usual thousands separators."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,9 +9,9 @@ import pydantic
 
 from feat2vec.model.errors import Ambiguous, BadInput, show
 from feat2vec.model.fields.base import Field, is_blank
-from feat2vec.model.fields.encoders import Bins, Components, Encoder, landmarks, number_text
+from feat2vec.model.fields.encoders import Bins, Components, Encoder, number_text, quantile_points
 
-LARGEST = 1e150  # its square is still finite
+MAX_MAGNITUDE = 1e150  # its square is still finite
 
 
 def _spelling(decimal: str, group: str) -> re.Pattern[str]:
@@ -91,8 +91,8 @@ class Number(Field):
             number = self._read(raw)
         else:
             raise BadInput(f"expected a number, got {show(raw)}")
-        if not abs(number) <= LARGEST:
-            raise BadInput(f"expected a finite number up to {LARGEST:g}, got {show(raw)}")
+        if not abs(number) <= MAX_MAGNITUDE:
+            raise BadInput(f"expected a finite number up to {MAX_MAGNITUDE:g}, got {show(raw)}")
         return int(number) if number == int(number) and abs(number) < 2**53 else float(number)
 
     def _read(self, text: str) -> float:
@@ -110,14 +110,14 @@ class Number(Field):
             f'{number_text(readings[","])}: set decimal = "." or "," on the field'
         )
 
-    def settle(self, cells: Iterable[str], separator: str | None) -> Self:
+    def infer_format(self, cells: Iterable[str], separator: str | None) -> Self:
         if self.decimal is not None:
             return self
         marked = {tuple(_readings(cell)) for cell in cells if "," in cell or "." in cell}
         proven = {marks[0] for marks in marked if len(marks) == 1}
         if len(proven) == 1:
             return self.model_copy(update={"decimal": proven.pop()})
-        # Semicolons come from places where 1.234 is usually a thousand and more.
+        # Semicolon CSVs come from locales where 1.234 usually means 1234.
         if marked and (proven or separator == ";"):
             return self.model_copy(update={"decimal": "unclear"})
         return self
@@ -135,7 +135,7 @@ class Number(Field):
         return {
             "shift": ((low + high) / 2).tolist(),
             "scale": (2 / np.where(high > low, high - low, 1)).tolist(),
-            "entities": [] if self.columns else landmarks(values, 256),
+            "entities": [] if self.columns else quantile_points(values, 256),
         }
 
     def encoder(self, state: dict[str, Any]) -> Encoder:

@@ -14,17 +14,18 @@ from feat2vec.model.fields.base import clean_text
 from feat2vec.model.fields.category import Textual, folded
 from feat2vec.model.fields.encoders import Components, Encoder, Vocabulary
 
-MOST_TOKENS = 300_000
-LONGEST_SEQUENCE = 250
-OPENING = 5
-"""So many first words also pair with the text's start, where a title or a verdict often stands."""
+MAX_TOKENS = 300_000
+MAX_SEQUENCE = 250
+LEADING_WORDS = 5
+"""With bigrams, this many leading words also get a start-of-text token (`^ word`), because a title
+or verdict often comes first."""
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _RUNS = regex.compile(
     rf"([{_UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+|\p{{So}})", regex.V1
 )
 _ASCII_RULE = bytes(c if c > 127 or chr(c).isalnum() else 32 for c in bytes(range(256)).lower())
-"""Lowers letters and blanks punctuation, several times quicker than a pattern finds words."""
+"""A translation table that lowercases and blanks punctuation, much faster than a regex."""
 
 
 def words(text: str) -> list[str]:
@@ -118,20 +119,20 @@ class Text(Textual):
     def tokens(self, value: str) -> list[str]:
         found = tagged_words(value) if self.tags else words(value)
         if self.extractor != "bag":
-            return found[: LONGEST_SEQUENCE * (2 if self.tags else 1)]
+            return found[: MAX_SEQUENCE * (2 if self.tags else 1)]
         if self.ngrams == 2:
-            found += [*map(" ".join, pairwise(found)), *map("^ {}".format, found[:OPENING])]
+            found += [*map(" ".join, pairwise(found)), *map("^ {}".format, found[:LEADING_WORDS])]
         return list(dict.fromkeys(found))
 
     def vocabulary(self, tokens: Sequence[str], counts: Ints, records: int) -> dict[str, Any]:
-        # A pair that occurs once could only memorise its record.
+        # A bigram that occurs only once would just overfit its record.
         is_pair = np.array([" " in token for token in tokens], bool)
         rows = np.flatnonzero(counts >= np.maximum(1 + is_pair, self.min_count))
-        rows = rows[np.argsort(-counts[rows], kind="stable")[:MOST_TOKENS]]
+        rows = rows[np.argsort(-counts[rows], kind="stable")[:MAX_TOKENS]]
         kept = sorted(rows.tolist(), key=tokens.__getitem__)
         state: dict[str, Any] = {"tokens": [tokens[row] for row in kept]}
         if self.extractor == "bag":
-            state["weights"] = np.log1p(records / counts[kept]).round(3).tolist()
+            state["weights"] = np.log1p(records / counts[kept]).round(3).tolist()  # IDF
         return state
 
     def fit(self, values: Sequence[Any]) -> dict[str, Any]:

@@ -10,14 +10,14 @@ from feat2vec.model.fields.base import Field, check_length, is_blank
 from feat2vec.model.fields.category import written_list
 from feat2vec.model.fields.encoders import Components, Encoder
 
-LARGEST = 1e30
+MAX_MAGNITUDE = 1e30
 
 
 class Vector(Field):
     type: Literal["vector"] = "vector"
     extractor: str = "linear"
     length: int | None = pydantic.Field(None, ge=1)
-    """That of the source's first vector, unless the config says."""
+    """Defaults to the length of the source's first vector."""
 
     extractors: ClassVar[tuple[str, ...]] = ("linear", "mlp")
 
@@ -33,8 +33,10 @@ class Vector(Field):
             raise BadInput(f"expected a list of numbers, got {show(raw)}")
         check_length(numbers)
         for number in numbers:
-            if type(number) not in (int, float) or not abs(number) <= LARGEST:
-                raise BadInput(f"expected finite numbers up to {LARGEST:g}, got {show(number)}")
+            if type(number) not in (int, float) or not abs(number) <= MAX_MAGNITUDE:
+                raise BadInput(
+                    f"expected finite numbers up to {MAX_MAGNITUDE:g}, got {show(number)}"
+                )
         if self.length not in (None, len(numbers)):
             raise BadInput(f"expected {self.length} numbers, got {len(numbers)}")
         return [float(number) for number in numbers]

@@ -1,4 +1,4 @@
-"""Frozen encoders and taggers, and the cache that keeps them from seeing a value twice."""
+"""Frozen pretrained encoders and spaCy taggers, and a cache of their outputs."""
 
 import shutil
 import sqlite3
@@ -21,7 +21,7 @@ _FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
 
 
 class FeatureCache:
-    """Outputs by encoder and value, in a file that is safe to delete, or else in memory."""
+    """Backbone outputs by hash of backbone and value, in SQLite. The file is safe to delete."""
 
     def __init__(self, path: Path | None = None) -> None:
         self._path, self._lock = path, threading.Lock()
@@ -52,13 +52,13 @@ class Backbone:
 
     def __init__(self, field: Field, folder: Path, digest: str, cache: FeatureCache) -> None:
         self.folder, self.digest, self._cache = folder, digest, cache
-        self._sees_images, self._tags = field.is_image, field.tag_attribute
+        self._is_image, self._tags = field.is_image, field.tag_attribute
         self._network: Batcher[str] | None = None
         self._lock = threading.Lock()
 
     @classmethod
     def fetch(cls, field: Field, base: Path, cache: FeatureCache) -> "Backbone | None":
-        """If the field has one: a pretrained encoder, or a tagger for its words."""
+        """Finds or downloads the field's pretrained encoder or tagger. None if it has neither."""
         if (pipeline := field.tagger_pipeline) is not None:
             folder = find_pipeline(pipeline, base)
         elif (name := field.pretrained_model) is not None:
@@ -79,20 +79,20 @@ class Backbone:
     def load(self) -> Batcher[str]:
         with self._lock:
             if self._network is None and self._tags:
-                self._network = Batcher(Tagger(self.folder, self._tags), most=32)
+                self._network = Batcher(Tagger(self.folder, self._tags), max_batch=32)
             elif self._network is None:
                 from feat2vec.model.inference.pretrained import Pretrained
 
-                self._network = Batcher(Pretrained(self.folder, self._sees_images), most=32)
+                self._network = Batcher(Pretrained(self.folder, self._is_image), max_batch=32)
             return self._network
 
     def features(self, values: Sequence[Any], remember: bool) -> list[Any]:
-        """Vectors, or tagged texts. `remember` is for stored records: queries would fill the
-        cache without end."""
+        """Each value's vector or tagged text. `remember` caches new outputs: set it for stored
+        records only, as queries would grow the cache without bound."""
         keys = {v: sha256(f"{self.digest}{v}".encode()).digest() for v in values if v is not None}
         found = {value: self._cache.get(key) for value, key in keys.items()}
         new = sorted((value for value in found if found[value] is None), key=len)
-        for batch in chunked(new, 32):  # by length, so that batches need little padding
+        for batch in chunked(new, 32):  # sorted by length, to minimise padding
             features = self.load()(batch)
             found.update(zip(batch, features))
             if remember:

@@ -1,4 +1,4 @@
-"""Lets requests that arrive together share one run of a network."""
+"""Dynamic batching: concurrent requests share one forward pass."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -9,18 +9,19 @@ Item = TypeVar("Item")
 
 
 class Batcher(Generic[Item]):
-    """Whichever thread gets its turn runs all that is waiting. A lone call never waits."""
+    """The thread that gets the lock runs the queued calls as one batch. There is no timer, so a
+    lone call is not delayed."""
 
-    def __init__(self, run: Callable[[Sequence[Item]], Any], most: int) -> None:
-        self._run, self._most = run, most
+    def __init__(self, run: Callable[[Sequence[Item]], Any], max_batch: int) -> None:
+        self._run, self._max_batch = run, max_batch
         self._waiting: list[tuple[Sequence[Item], Future[Any]]] = []
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def __call__(self, items: Sequence[Item]) -> Any:
         answer: Future[Any] = Future()
         self._waiting.append((items, answer))
         while not answer.done():
-            with self._turn:
+            with self._lock:
                 if not answer.done():
                     self._run_waiting()
         return answer.result()
@@ -28,7 +29,7 @@ class Batcher(Generic[Item]):
     def _run_waiting(self) -> None:
         calls = [self._waiting.pop(0)]
         items = list(calls[0][0])
-        while self._waiting and len(items) + len(self._waiting[0][0]) <= self._most:
+        while self._waiting and len(items) + len(self._waiting[0][0]) <= self._max_batch:
             calls.append(self._waiting.pop(0))
             items += calls[-1][0]
         try:

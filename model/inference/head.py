@@ -23,9 +23,8 @@ def pairs_of(table: Table) -> list[tuple[str, str]]:
 
 
 def factors(table: Table, vectors: Mapping[str, Array], parameters: Mapping[str, Array]) -> Array:
-    """Summed over the last axis, these give the paper's score: a dot product for each pair of
-    fields, plus a linear term for each field. With classes, each weighs them in its own way.
-    Runs on NumPy arrays and torch tensors."""
+    """The terms of the Feat2Vec score before the sum over the last axis: an elementwise product for
+    each pair of fields, plus a linear term for each field. Runs on NumPy and torch."""
     names = inputs_of(table)
     scaled = {name: vectors[name] * parameters["gains"][at] for at, name in enumerate(names)}
     terms = [scaled[name] * parameters["linear"][at] for at, name in enumerate(names)]

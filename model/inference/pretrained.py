@@ -10,15 +10,15 @@ from feat2vec.model.errors import BadInput, import_extra
 from feat2vec.model.fields.image import picture_of
 from feat2vec.model.inference.pooling import unit
 
-LONGEST_TEXT = 256
+MAX_TEXT_TOKENS = 256
 
 
 class Pretrained:
-    def __init__(self, folder: Path, sees_images: bool) -> None:
+    def __init__(self, folder: Path, is_image: bool) -> None:
         library = import_extra("transformers", "pretrained")
         library.logging.set_verbosity_error()
         library.logging.disable_progress_bar()
-        reader = library.AutoImageProcessor if sees_images else library.AutoTokenizer
+        reader = library.AutoImageProcessor if is_image else library.AutoTokenizer
         options = {"local_files_only": True, "trust_remote_code": False}
         try:
             self._prepare = reader.from_pretrained(folder, **options)
@@ -26,13 +26,13 @@ class Pretrained:
                 folder, use_safetensors=True, dtype=torch.float32, **options
             ).eval()
         except (OSError, ValueError, ImportError) as error:
-            kind, cause = "an image" if sees_images else "a text", str(error).strip().split("\n")[0]
+            kind, cause = "an image" if is_image else "a text", str(error).strip().split("\n")[0]
             raise BadInput(f"{folder} does not hold {kind} encoder: {cause}") from error
-        self._sees_images = sees_images
+        self._is_image = is_image
 
     @torch.inference_mode()
     def __call__(self, values: Sequence[str]) -> Floats:
-        features = self._images(values) if self._sees_images else self._texts(values)
+        features = self._images(values) if self._is_image else self._texts(values)
         return unit(features.flatten(1)).numpy()
 
     def _images(self, values: Sequence[str]) -> torch.Tensor:
@@ -46,7 +46,7 @@ class Pretrained:
         return torch.as_tensor(features)
 
     def _texts(self, values: Sequence[str]) -> torch.Tensor:
-        longest = min(LONGEST_TEXT, self._prepare.model_max_length)
+        longest = min(MAX_TEXT_TOKENS, self._prepare.model_max_length)
         inputs = self._prepare(
             list(values), padding=True, truncation=True, max_length=longest, return_tensors="pt"
         )

@@ -1,4 +1,4 @@
-"""The trained part of one table: how its values become rows, and those rows' vectors."""
+"""One table's trained model: encodes its records and embeds them, in NumPy where it can."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,11 +22,11 @@ from feat2vec.model.records import Record
 from feat2vec.model.schema import Table
 
 StoredVectors = Callable[[str, Sequence[str | None]], Floats]
-"""The vectors of a table's records by id, with zeros for unknown ones: a `ref`'s extractor."""
+"""Looks up stored vectors by table and ids, with zeros for unknown ids. Used for `ref` fields."""
 
 
 class Encoding:
-    """A table's encoders, by field. A linked table's id is one more field."""
+    """A table's encoders, by field. If interactions refer to the table, its id is a field too."""
 
     def __init__(
         self, table: Table, states: dict[str, dict[str, Any]], backbones: dict[str, Backbone]
@@ -55,9 +55,9 @@ class TableModel:
     """The rows of all fields whose extractor is a weighted sum, one field after another."""
     field_weights: dict[str, float]
     slack: float
-    """In pooling: with some, a field whose values are all rare counts for less."""
+    """Added to squared lengths in pooling, so that the short vectors of rare values count less."""
     parameters: dict[str, dict[str, Floats]]
-    """Those of each deep extractor."""
+    """The weights of each torch extractor (`cnn`, `mlp` or custom), by field."""
 
     def __post_init__(self) -> None:
         encoders = self.encoding.encoders
@@ -80,7 +80,7 @@ class TableModel:
         fields, encoders, dim = self.encoding.fields, self.encoding.encoders, self.dim
         return {
             name: Batcher(
-                restore(fields[name].extractor, encoders[name], dim, parameters), most=128
+                restore(fields[name].extractor, encoders[name], dim, parameters), max_batch=128
             )
             for name, parameters in self.parameters.items()
         }
@@ -145,7 +145,7 @@ class TableModel:
         return vectors
 
     def _weighted_sums(self, records: Sequence[Record]) -> Floats:
-        """One small product for each record, so that no vector depends on its batch."""
+        """One matrix product for each record, so that rounding does not depend on the batch."""
         rows: list[int] = []
         weights: list[float] = []
         fields: list[int] = []
@@ -169,7 +169,7 @@ class TableModel:
         return vectors.swapaxes(0, 1)
 
     def unknown(self, record: Record) -> dict[str, list[str]]:
-        """The values that training never saw. A new id is no such thing."""
+        """The record's out-of-vocabulary values, by field. A new id is not reported."""
         encoders = self.encoding.encoders
         return {
             name: values

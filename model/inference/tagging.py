@@ -19,7 +19,7 @@ _NEEDED_FOR = {"parser": "deprel", "ner": "entity", "lemmatizer": "lemma"}
 
 
 def readers_of(attributes: Sequence[str]) -> list[str]:
-    """The names under which spaCy's tokens hold them."""
+    """The names of these attributes on spaCy's `Token`."""
     for name in attributes:
         if name not in _ATTRIBUTES:
             raise BadInput(f"spaCy gives no {show(name)}; it gives: {listed(_ATTRIBUTES)}")
@@ -53,7 +53,8 @@ class Tagger:
         self._pipeline = load_pipeline(folder, [attribute])
 
     def __call__(self, texts: Sequence[str]) -> list[str]:
-        with self._pipeline.memory_zone():  # else it would remember every word that it was sent
+        # stops spaCy's vocabulary from growing with each request
+        with self._pipeline.memory_zone():
             return [
                 " ".join(f"{w.text}/{getattr(w, self._reader)}" for w in words if not w.is_space)
                 for words in self._pipeline.pipe(texts)

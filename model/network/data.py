@@ -16,7 +16,7 @@ from feat2vec.model.records import Dataset, Rows
 from feat2vec.model.schema import Table
 
 Masks = Mapping[str, Mask]
-"""Some rows of each table."""
+"""For each table, a boolean mask that selects rows."""
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,12 @@ class Encoded:
 
     @property
     def positive_rows(self) -> Ints:
-        """Those of them that have any weight."""
+        """The resolved rows whose weight is above zero."""
         return (rows := self.resolved)[self.weights[rows] > 0]
 
     def choices(self, actors: int, items: int) -> Bags:
-        """For each actor, the items that it chose. Weights are relative to the typical one and
-        grow slowly, so that neither their unit nor one obsessive user matters."""
+        """For each actor (user), the items that it chose. Weights are divided by their median and
+        log-scaled, so that neither their unit nor one very heavy user dominates."""
         rows = self.positive_rows
         who, what = (self.refs[ref][rows] for ref in self.table.roles)
         summed = sparse.csr_array((self.weights[rows], (who, what)), (actors, items))
@@ -82,7 +82,7 @@ def keys_in(dataset: Dataset) -> dict[str, Iterable[str]]:
 
 
 def encode_table(encoding: Encoding, rows: Rows, keys: Mapping[str, Iterable[str]]) -> Encoded:
-    """`keys` are those of the tables that it refers to."""
+    """Encodes rows. `keys` holds the ids of each table that they refer to."""
     table = encoding.table
     bags = {
         name: encoding.bags(name, rows.keys if name == table.id else rows.columns[name])

@@ -17,12 +17,12 @@ from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.towers import Network
 from feat2vec.model.schema import Table
 
-HEADROOM = 0.02
-"""A regression answers within its labels' range, widened by this share at each end."""
+RANGE_MARGIN = 0.02
+"""A regression's output range is the labels' range, widened by this fraction at each end."""
 
 
 def describe_label(name: str, table: Table, column: Column) -> dict[str, Any]:
-    """The head's state: its classes or range, and the logits that it starts from."""
+    """The prediction head's state: its classes or output range, and its initial biases."""
     assert table.label
     values = column.take(np.flatnonzero(column.present))
     if not len(values):
@@ -32,8 +32,8 @@ def describe_label(name: str, table: Table, column: Column) -> dict[str, Any]:
     if table.label.task in ("regression", "binary"):
         low, high, numbers = 0.0, 1.0, np.fromiter(values, np.float64)
         if table.label.task == "regression":
-            room = HEADROOM * np.ptp(numbers) or 1e-6 * max(abs(numbers[0]), 1)
-            low, high = float(numbers.min() - room), float(numbers.max() + room)
+            margin = RANGE_MARGIN * np.ptp(numbers) or 1e-6 * max(abs(numbers[0]), 1)
+            low, high = float(numbers.min() - margin), float(numbers.max() + margin)
         mean = (numbers.mean() - low) / (high - low)
         return {"low": low, "high": high, "prior": _logits(np.array([mean]))}
     counts = Counter(chain.from_iterable(map(Category().keys, values)))
@@ -43,7 +43,7 @@ def describe_label(name: str, table: Table, column: Column) -> dict[str, Any]:
 
 
 def encode_labels(state: dict[str, Any], column: Column) -> Bags:
-    """A bag of classes, or the one row 0 weighted by the label's place in its range."""
+    """Targets as bags: a label's classes, or row 0 weighted by the label scaled to [0, 1]."""
     if "classes" in state:
         return Bags.joined(
             map(Category().encoder({"tokens": state["classes"]}).bags, chunked(column))
@@ -68,7 +68,7 @@ def label_factors(
     for ref, target in own.table.refs.items():
         named = own.refs[ref][rows]
         records = network.towers[target].records(
-            data[target].take(np.maximum(named, 0)), without_id=0.2 * network.training
+            data[target].take(np.maximum(named, 0)), id_dropout=0.2 * network.training
         )
         vectors[ref] = records * torch.from_numpy(named >= 0).to(records.device)[:, None]
     return head.factors(own.table, vectors, dict(tower.head))

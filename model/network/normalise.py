@@ -23,6 +23,10 @@ class _Normalise(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         vectors, inverse, scales = context.saved_tensors
-        room = gradient * vectors
-        along = room.sum(-1, keepdim=True).mul_(inverse).mul_(inverse)
-        return torch.addcmul(gradient, vectors, along, value=-1, out=room).mul_(scales), None, None
+        product = gradient * vectors
+        along = product.sum(-1, keepdim=True).mul_(inverse).mul_(inverse)
+        return (
+            torch.addcmul(gradient, vectors, along, value=-1, out=product).mul_(scales),
+            None,
+            None,
+        )

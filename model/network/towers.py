@@ -1,4 +1,4 @@
-"""The torch twin of a model: built fresh or from a saved one, and exported to be served."""
+"""The torch form of a model: built new or from a saved model, and exported for serving."""
 
 from collections.abc import Iterable, Mapping
 from functools import reduce
@@ -40,7 +40,7 @@ class Tower(nn.Module):
         self.slack = 0.0
         for name, encoder in encoding.encoders.items():
             if isinstance(encoder, Bins) and encoder.size:
-                _start_smooth(self.rows(name))
+                _init_smooth(self.rows(name))
             if encoding.fields[name].is_frozen:
                 self.rows(name).requires_grad_(False)
 
@@ -52,19 +52,19 @@ class Tower(nn.Module):
     def fields(self, bags: Mapping[str, Bags]) -> dict[str, torch.Tensor]:
         return {name: self.extractors[name].vectors(bags[name]) for name in bags}
 
-    def parts(self, bags: Mapping[str, Bags], without_id: float = 0) -> dict[str, torch.Tensor]:
-        """What each field adds to a record, as in serving. `without_id` is the share of records
-        that must do with their attributes alone."""
+    def parts(self, bags: Mapping[str, Bags], id_dropout: float = 0) -> dict[str, torch.Tensor]:
+        """Each field's normalised, weighted vector. `id_dropout` is the probability of zeroing a
+        record's id embedding, so that its attributes learn to represent it alone."""
         fields, id_name = self.fields(bags), str(self.encoding.table.id)
         weights: dict[str, Any] = dict(self.field_weights)
-        if without_id and id_name in fields and len(fields) > 1:
-            weights[id_name] *= torch.rand_like(fields[id_name][:, :1]) >= without_id
+        if id_dropout and id_name in fields and len(fields) > 1:
+            weights[id_name] *= torch.rand_like(fields[id_name][:, :1]) >= id_dropout
         return {
             name: normalise(vectors, self.slack, weights[name]) for name, vectors in fields.items()
         }
 
-    def records(self, bags: Mapping[str, Bags], without_id: float = 0) -> torch.Tensor:
-        return normalise(total(self.parts(bags, without_id).values()))
+    def records(self, bags: Mapping[str, Bags], id_dropout: float = 0) -> torch.Tensor:
+        return normalise(total(self.parts(bags, id_dropout).values()))
 
     @torch.no_grad()
     def all_records(self, bags: Mapping[str, Bags], positions: Ints) -> torch.Tensor:
@@ -137,8 +137,8 @@ def _head(inputs: int, dim: int, label: dict[str, Any] | None) -> dict[str, torc
 
 
 @torch.no_grad()
-def _start_smooth(rows: torch.Tensor) -> None:
-    """Makes neighbouring bins start alike, so that they stay so where data is too thin to tell."""
+def _init_smooth(rows: torch.Tensor) -> None:
+    """Initialises neighbouring bins alike, so that they stay close where data is sparse."""
     steps = torch.linspace(0, 1, len(rows))
     blend = normalise(torch.exp(-(((steps[:, None] - steps) / 0.15) ** 2)))
     rows.copy_(blend @ rows)

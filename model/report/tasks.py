@@ -17,7 +17,8 @@ Task = dict[str, Any]
 
 
 def task(name: str, about: str, methods: dict[str, Figures], skill: AnyArray) -> Task:
-    """`skill` is the model's on each example, about zero for guessing: promotion compares it."""
+    """One task's entry in the report. `skill` is the model's score on each example, about zero for
+    guessing. Its mean is compared with the served model's before promotion."""
     count = len(skill)
     return {
         "name": name,

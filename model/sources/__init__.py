@@ -17,22 +17,22 @@ from feat2vec.model.sources.typed import read_frame, read_query
 
 __all__ = ["Exported", "Sources", "read_sources", "read_table", "referenced_rows"]
 
-REMEMBERED = 100_000
+MAX_CACHED_VALUES = 100_000
 
 
 class Exported(NamedTuple):
-    """When a source was written out."""
+    """When a source was exported, as Unix time."""
 
     earliest: float = 0.0
     by_row: AnyArray | None = None
-    """For a source of several files, when each record's was."""
+    """For a source of several files, the export time of each record."""
 
     def of(self, row: int) -> float:
         return self.earliest if self.by_row is None else float(self.by_row[row])
 
 
 class Sources(NamedTuple):
-    """Every table of a config as its source has it now, and the schema with its spellings fixed."""
+    """The rows of every table's source, and the schema with inferred formats filled in."""
 
     schema: Schema
     rows: dict[str, Rows]
@@ -65,7 +65,7 @@ def referenced_rows(schema: Schema, name: str, dataset: dict[str, Rows]) -> Rows
 
 
 def read_table(name: str, table: Table, folder: Path) -> tuple[Table, Rows, Exported]:
-    """The table with its fields settled, its rows, and when the source was exported."""
+    """The table with inferred formats filled in, its rows, and the source's export time."""
     fields = dict(table.stored)
     if table.id is not None:
         fields[table.id] = Ref(table=name)
@@ -97,10 +97,10 @@ def _columns_of(name: str, field: Field) -> list[str]:
 
 def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[Field, Column]:
     parts = [cells.columns[column] for column in _columns_of(name, field)]
-    field = field.settle(Texts(parts), cells.separator)
+    field = field.infer_format(Texts(parts), cells.separator)
     is_group, may_cache, has_value = bool(field.column_group), not field.is_image, False
     column = ColumnWriter()
-    known: dict[str, Any] = {}  # columns repeat themselves, and a lookup is quicker than a parse
+    known: dict[str, Any] = {}  # parsed values by text, as a lookup is faster than a parse
     for chunks in zip(*(part.chunks() for part in parts)):
         raws: Sequence[Any] = list(map(list, zip(*chunks))) if is_group else chunks[0]
         values: list[Any] = []
@@ -110,7 +110,7 @@ def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[
                     value = field.parse(raw)
                 elif (value := known.get(raw)) is None:
                     value = field.parse_cell(raw, folder)
-                    if may_cache and len(raw) < 50 and len(known) < REMEMBERED:
+                    if may_cache and len(raw) < 50 and len(known) < MAX_CACHED_VALUES:
                         known[raw] = value
                 values.append(value)
                 if not has_value and value is not None:
@@ -124,7 +124,7 @@ def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[
 
 
 def _number_repeats(keys: Column) -> Column:
-    """Keeps the second click on the same item apart from the first."""
+    """Makes repeated keys unique with a counter, so that repeated interactions all count."""
     if not (earlier := repeats(keys.hashes)).any():
         return keys
     return Column.of(f"{key}{KEY_JOINT}#{n}" if n else key for key, n in zip(keys, earlier.data))

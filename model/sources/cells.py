@@ -21,19 +21,19 @@ NumberedRow = tuple[int, Sequence[Any]]
 
 
 class RawColumn:
-    """Cells that wait on disk until the whole column has shown its spellings. They may hold what
-    JSON cannot, such as NaN, which is for the parser to refuse."""
+    """Unparsed cells, kept on disk until the column's format has been inferred. Stored with marshal
+    because JSON cannot hold NaN, which the parser has to see and reject."""
 
     def __init__(self) -> None:
-        self._spool, self._offsets = DiskArray(np.uint8), [0]
+        self._buffer, self._offsets = DiskArray(np.uint8), [0]
 
     def extend(self, cells: tuple[Any, ...]) -> None:
-        self._spool.write(marshal.dumps(cells, 2))
-        self._offsets.append(len(self._spool))
+        self._buffer.write(marshal.dumps(cells, 2))
+        self._offsets.append(len(self._buffer))
 
     @cached_property
     def _data(self) -> AnyArray:
-        return self._spool.finish()
+        return self._buffer.finish()
 
     def chunks(self) -> Iterator[Sequence[Any]]:
         return (marshal.loads(self._data[start:end].data) for start, end in pairwise(self._offsets))
@@ -43,7 +43,7 @@ class RawColumn:
 
 
 class Texts:
-    """Those among some columns' cells, less most repeats. They can be gone through again."""
+    """The string cells of some columns, deduplicated within each chunk. Can be iterated again."""
 
     def __init__(self, columns: Sequence[RawColumn]) -> None:
         self._columns = columns
@@ -58,16 +58,16 @@ class Cells:
         self.columns = {name: RawColumn() for name in wanted}
         self.separator: str | None = None
         self.exported = time.time()
-        """When the rows that are added next were written out."""
+        """The export time that `add` records for the next rows."""
         self._starts: list[int] = []
         self.export_times: list[float] = []
         self.keys_seen: dict[str, str] = {}
-        """Of all JSON objects: a key may be absent from many of them, or from a whole file."""
+        """The keys found in any JSON object, since a key may be absent from a whole file."""
         self._numbers = array("q")
         self._origins: list[str] = []
 
     def add(self, origin: str, rows: Iterable[NumberedRow]) -> None:
-        """Appends rows of the wanted columns. `origin` and a row's number spell its place."""
+        """Appends rows of the wanted columns. `origin` and the row number locate errors."""
         self._starts.append(len(self._numbers))
         self._origins.append(origin)
         self.export_times.append(self.exported)
@@ -93,7 +93,7 @@ def plain_name(name: str) -> str:
 
 
 def find_columns(wanted: Iterable[str], header: Sequence[str], origin: str) -> list[int]:
-    """Each wanted column's position. Case and padding matter only where they tell two apart."""
+    """Each wanted column's position. An exact name wins; otherwise case and spacing are ignored."""
     positions, plain = [], [plain_name(name) for name in header]
     for name in wanted:
         exact = [at for at, column in enumerate(header) if column == name]

@@ -30,7 +30,7 @@ def find_files(folder: Path, pattern: str) -> list[Path]:
     matches = sorted(glob.glob(pattern, root_dir=folder, recursive=True))  # noqa: PTH207
     if paths := [folder / match for match in matches if (folder / match).is_file()]:
         return paths
-    if "://" in pattern:  # not repeated, as it may hold a password
+    if "://" in pattern:  # the URL is not echoed, as it may hold a password
         raise BadInput('a source cannot be a URL: for a database write source = "env:NAME"')
     raise BadInput(f"{folder / pattern}: no such file")
 
@@ -53,7 +53,7 @@ def read_files(folder: Path, pattern: str, wanted: list[str]) -> Cells:
 
 
 def column_names(path: Path) -> list[str]:
-    """All that a file has, for when no config says which to look for."""
+    """Every column of a file, for drafting a config."""
     if (kind := kind_of(path)) in _PARQUET:
         return parquet_columns(path)
     with open_text(path) as file:
@@ -68,7 +68,7 @@ def column_names(path: Path) -> list[str]:
 
 
 def kind_of(path: Path) -> str:
-    """The file's ending, under any compression."""
+    """The file's extension, ignoring a `.gz` or `.bz2` suffix."""
     if path.suffix.lower() in _WORKBOOKS:
         raise BadInput(f"{path}: this is a workbook; save its sheet as CSV UTF-8")
     return (path.with_suffix("") if path.suffix.lower() in _OPENERS else path).suffix.lower()

@@ -70,13 +70,13 @@ def read_query(name: str, source: str, query: str | None, wanted: list[str]) -> 
 
 
 def database_url(url: str) -> str:
-    """PostgreSQL's own spellings of a URL, with the driver that is installed."""
+    """Rewrites `postgres://` and `postgresql://` URLs so that SQLAlchemy uses psycopg."""
     scheme, _, rest = url.partition("://")
     return f"postgresql+psycopg://{rest}" if scheme in ("postgres", "postgresql") else url
 
 
 def plain(value: Any) -> Any:
-    """A typed value as JSON would bring it."""
+    """Converts a value from a database or data frame to JSON types."""
     if value is None or type(value) in (str, int, float, bool):
         return value
     if isinstance(value, list | tuple):
@@ -96,7 +96,7 @@ def plain(value: Any) -> Any:
     for kind in (str, int, float):
         if isinstance(value, kind):
             return kind(value)
-    return {type(value).__name__: str(value)}  # which every field refuses by name
+    return {type(value).__name__: str(value)}  # fields reject a dict, and show this type name
 
 
 @contextmanager

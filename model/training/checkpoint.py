@@ -1,4 +1,4 @@
-"""Training's state as JSON and arrays, which go to a checkpoint or to another process."""
+"""Training state as JSON metadata and arrays, to save to disk or send to worker ranks."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,15 +14,15 @@ from feat2vec.model.errors import BadInput
 
 
 class Checkpoint(NamedTuple):
-    facts: dict[str, Any]
+    metadata: dict[str, Any]
     arrays: Arrays
 
     def __or__(self, other: "Checkpoint") -> "Checkpoint":
-        return Checkpoint(self.facts | other.facts, self.arrays | other.arrays)
+        return Checkpoint(self.metadata | other.metadata, self.arrays | other.arrays)
 
     def write(self, path: Path) -> None:
-        facts = np.frombuffer(orjson.dumps(self.facts), np.uint8)
-        replace_arrays(path, self.arrays | {"facts": facts})
+        metadata = np.frombuffer(orjson.dumps(self.metadata), np.uint8)
+        replace_arrays(path, self.arrays | {"facts": metadata})
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":

@@ -1,4 +1,4 @@
-"""The one fit loop."""
+"""The training loop, with early stopping, shared by all objectives."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -19,13 +19,15 @@ from feat2vec.model.training.objectives import Objective
 from feat2vec.model.training.optimiser import Optimiser
 from feat2vec.model.training.plan import Plan, Space
 
-MOST_EPOCHS = 40
+MAX_EPOCHS = 40
 PATIENCE = 2
-MINOR_WEIGHT = 0.003
-WORTHWHILE = 0.005
-"""A relative gain on held-out data that is worth more epochs."""
+"""Early stopping ends training after this many epochs without improvement."""
+AUXILIARY_WEIGHT = 0.003
+MIN_IMPROVEMENT = 0.005
+"""The relative gain in validation score that early stopping counts as an improvement."""
 
-Judge = Callable[[], float | None]
+Validator = Callable[[], float | None]
+"""Returns the validation score (higher is better), or None without validation data."""
 
 
 class Epoch(NamedTuple):
@@ -34,8 +36,8 @@ class Epoch(NamedTuple):
 
 
 @contextmanager
-def _quick_products() -> Iterator[None]:
-    """Lets matrix products round to bfloat16 where the processor has it, at twice the speed."""
+def _bfloat16_matmul() -> Iterator[None]:
+    """Allows bfloat16 matrix products, which are twice as fast on CPUs that support them."""
     precision = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("medium")
     try:
@@ -45,69 +47,76 @@ def _quick_products() -> Iterator[None]:
 
 
 class Fit:
-    """Of one space. Every step has a seed of its own, so any process can take any of them."""
+    """Trains the tables that share one vector space. Each step is seeded by its position, so any
+    rank can run it and a resumed run repeats it exactly."""
 
-    def __init__(self, plan: Plan, space: Space, team: ProcessGroup) -> None:
+    def __init__(self, plan: Plan, space: Space, group: ProcessGroup) -> None:
         self.objectives, self.curve = plan.objectives(space), list[Epoch]()
         self.epochs: int | None = None
-        """Without a number, it goes on until the judge's score stops rising."""
-        self._plan, self._space, self._team = plan, space, team
-        self._optimiser = Optimiser(plan.network.to(team.device), plan.damping)
+        """A fixed number of epochs, or None for early stopping."""
+        self._plan, self._space, self._group = plan, space, group
+        self._optimiser = Optimiser(plan.network.to(group.device), plan.lr_scales)
         self._done, self._loss = 0, 0.0
 
-    @_quick_products()
-    def run(self, judge: Judge = lambda: None, after_step: Progress = silently) -> None:
-        network, team = self._plan.network, self._team
+    @_bfloat16_matmul()
+    def run(self, validate: Validator = lambda: None, after_step: Progress = silently) -> None:
+        network, group = self._plan.network, self._group
         while not self._is_over():
             steps = self._steps()
             title = f"epoch {len(self.curve) + 1}" + (f" of {self.epochs}" if self.epochs else "")
             network.train()
-            while together := steps[self._done : self._done + team.size]:
-                own = self._step(*together[team.rank]) if team.rank < len(together) else (0.0, {})
-                taken = team.exchange(own, self._optimiser.parameters)
-                for (objective, _), (loss, gradients) in zip(together, taken):
+            while global_batch := steps[self._done : self._done + group.size]:
+                own = (
+                    self._step(*global_batch[group.rank])
+                    if group.rank < len(global_batch)
+                    else (0.0, {})
+                )
+                taken = group.exchange(own, self._optimiser.parameters)
+                for (objective, _), (loss, gradients) in zip(global_batch, taken):
                     if not math.isfinite(loss):
                         raise BadInput("training diverged: look for extreme numbers and weights")
                     self._optimiser.step(
                         gradients, objective.learning_rate, objective.dense_learning_rate
                     )
                     self._loss += loss
-                self._done += len(together)
+                self._done += len(global_batch)
                 after_step(title, self._done, len(steps))
             network.eval()
             examples = sum(len(batch) for _, batch in steps)
-            self.curve.append(Epoch(self._loss / examples, team.share(judge())))
+            self.curve.append(Epoch(self._loss / examples, group.broadcast(validate())))
             self._done, self._loss = 0, 0.0
             release_memory()
 
     def finish(self) -> None:
         self._plan.network.cpu()
         for objective in self.objectives:
-            objective.finish(self._plan.damping)
+            objective.finish(self._plan.lr_scales)
 
     @property
     def needed_epochs(self) -> int:
-        """By the curve so far, for a fit on everything."""
-        least = self._epochs_for(lambda objective: objective.least_steps)
-        return self.epochs or max(self._best_epoch(), least)
+        """The number of epochs for the final fit on all data, from the validation scores so far."""
+        min_epochs = self._epochs_for(lambda objective: objective.min_steps)
+        return self.epochs or max(self._best_epoch(), min_epochs)
 
     def _epochs_for(self, steps: Callable[[Objective], int]) -> int:
-        main = [one for one in self.objectives if not one.is_minor]
+        main = [one for one in self.objectives if not one.is_auxiliary]
         return max(math.ceil(steps(one) / one.steps) for one in main or self.objectives)
 
     def _best_epoch(self) -> int:
-        best = self._epochs_for(lambda objective: objective.least_trial_steps)
+        best = self._epochs_for(lambda objective: objective.min_trial_steps)
         for count, epoch in enumerate(self.curve[best:], best + 1):
-            record = self.curve[best - 1].score
-            if epoch.score is not None and record is not None:
-                best = count if epoch.score > record + WORTHWHILE * abs(record) else best
+            best_score = self.curve[best - 1].score
+            if epoch.score is not None and best_score is not None:
+                best = (
+                    count if epoch.score > best_score + MIN_IMPROVEMENT * abs(best_score) else best
+                )
         return best
 
     def _is_over(self) -> bool:
         if self.epochs or not self.curve:
             return len(self.curve) >= (self.epochs or 1)
         best, patience = self._best_epoch(), 0 if self.curve[-1].score is None else PATIENCE
-        return len(self.curve) >= min(best + patience, max(MOST_EPOCHS, best))
+        return len(self.curve) >= min(best + patience, max(MAX_EPOCHS, best))
 
     def _steps(self) -> list[tuple[Objective, Ints]]:
         random = np.random.default_rng([self._plan.schema.model.seed, len(self.curve)])
@@ -115,19 +124,19 @@ class Fit:
         return [steps[position] for position in random.permutation(len(steps))]
 
     def _step(self, objective: Objective, batch: Ints) -> Step:
-        position = self._done + self._team.rank + 1
+        position = self._done + self._group.rank + 1
         random = np.random.default_rng([self._plan.schema.model.seed, len(self.curve), position])
         torch.default_generator.manual_seed(seed := int(random.integers(1 << 62)))
-        if self._team.device.type == "cuda":
+        if self._group.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        loss = objective.loss(batch, random) * (MINOR_WEIGHT if objective.is_minor else 1)
+        loss = objective.loss(batch, random) * (AUXILIARY_WEIGHT if objective.is_auxiliary else 1)
         return loss.item(), self._optimiser.gradients(loss)
 
-    def bundle(self) -> Checkpoint:
-        """With the data, all that it takes to go on from here."""
+    def checkpoint(self) -> Checkpoint:
+        """The weights, optimiser state and position needed to resume on the same data."""
         tensors = {f"weights/{key}": t for key, t in self._plan.network.state_dict().items()}
         tensors |= {f"optimiser/{key}": t for key, t in self._optimiser.state.items()}
-        facts = {
+        metadata = {
             "space": sorted(self._space),
             "epochs": self.epochs,
             "curve": list(map(tuple, self.curve)),
@@ -135,12 +144,12 @@ class Fit:
             "loss": self._loss,
         }
         arrays = {key: tensor.cpu().numpy() for key, tensor in tensors.items()}
-        return Checkpoint(self._plan.facts() | facts, arrays)
+        return Checkpoint(self._plan.metadata() | metadata, arrays)
 
-    def restore(self, bundle: Checkpoint) -> None:
-        weights, state = (under(prefix, bundle.arrays) for prefix in ("weights/", "optimiser/"))
+    def restore(self, checkpoint: Checkpoint) -> None:
+        weights, state = (under(prefix, checkpoint.arrays) for prefix in ("weights/", "optimiser/"))
         self._plan.network.load_state_dict({key: torch.from_numpy(a) for key, a in weights.items()})
-        device, facts = self._team.device, bundle.facts
+        device, metadata = self._group.device, checkpoint.metadata
         self._optimiser.state = {key: torch.tensor(a, device=device) for key, a in state.items()}
-        self.curve = list(map(Epoch._make, facts["curve"]))
-        self.epochs, self._done, self._loss = facts["epochs"], facts["done"], facts["loss"]
+        self.curve = list(map(Epoch._make, metadata["curve"]))
+        self.epochs, self._done, self._loss = metadata["epochs"], metadata["done"], metadata["loss"]

@@ -1,4 +1,4 @@
-"""What a config asks for: its sources, and a model trained on them."""
+"""A training job: reads a config's sources and trains a model on them."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -16,18 +16,20 @@ if TYPE_CHECKING:
 
 
 class Job:
-    """Imports torch or Numba late: each takes a second, and no job needs both."""
+    """Imports torch and Numba lazily: each takes a second, and no job needs both."""
 
-    def __init__(self, config: Config, tables: Mapping[str, Any] | None, means: RunOptions) -> None:
-        (self._schema, self._folder), self._means = read_config(config, tables), means
+    def __init__(
+        self, config: Config, tables: Mapping[str, Any] | None, options: RunOptions
+    ) -> None:
+        (self._schema, self._folder), self._options = read_config(config, tables), options
         if self._schema.corpus and (
-            means.is_distributed or means.earlier or means.device == "cuda"
+            options.is_distributed or options.earlier or options.device == "cuda"
         ):
             raise BadInput("a [corpus] trains from the start, in one process, on the CPU")
 
     @cached_property
     def sources(self) -> Sources:
-        self._means.progress("reading", 0, 1)
+        self._options.progress("reading", 0, 1)
         if self._schema.corpus is None:
             return read_sources(self._schema, self._folder)
         from feat2vec.model.corpus.words import words_source
@@ -36,16 +38,16 @@ class Job:
 
     def train(self, dataset: Dataset) -> TrainedModel:
         """`dataset` is the sources, or their merge with what was written over HTTP."""
-        self._means.progress("encoding", 0, 1)
+        self._options.progress("encoding", 0, 1)
         if corpus := self._schema.corpus:
             from feat2vec.model.corpus.words import train_words
 
             return train_words(
-                self._counts, self._schema.model, corpus.cutoff, self._means.progress
+                self._counts, self._schema.model, corpus.cutoff, self._options.progress
             )
         from feat2vec.model.training import run
 
-        return run.train(self.sources.schema, dataset, self._folder, self._means)
+        return run.train(self.sources.schema, dataset, self._folder, self._options)
 
     @cached_property
     def _counts(self) -> "Counts":

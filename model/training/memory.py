@@ -1,4 +1,4 @@
-"""What training will need in memory, before it starts. Values and bags are not: they are mapped."""
+"""Estimates peak memory before training starts. Memory-mapped data is not counted."""
 
 import ctypes
 import os
@@ -12,9 +12,9 @@ from feat2vec.model.inference.table_model import Encoding
 from feat2vec.model.records import Dataset
 
 FIXED_BYTES = 600 << 20
-"""torch, and a batch."""
-COPIES = 2.2
-"""Of the weights: those that train, and those that are saved."""
+"""The memory of torch itself and of one batch."""
+WEIGHT_COPIES = 2.2
+"""Peak memory as a multiple of the weights, which are copied once for export."""
 TOKEN_BYTES, RECORD_BYTES = 350, 200
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -28,24 +28,24 @@ def check_memory(encodings: Mapping[str, Encoding], dataset: Dataset, dim: int) 
         for key, encoder in encoding.encoders.items()
     }
     tokens, records = sum(sizes.values()), sum(map(len, dataset.values()))
-    besides = FIXED_BYTES + TOKEN_BYTES * tokens + RECORD_BYTES * records
-    needed, room = besides + COPIES * 4 * dim * tokens, memory_limit()
-    if needed <= room:
+    overhead = FIXED_BYTES + TOKEN_BYTES * tokens + RECORD_BYTES * records
+    needed, available = overhead + WEIGHT_COPIES * 4 * dim * tokens, memory_limit()
+    if needed <= available:
         return
-    cures = []
-    if (fitting := int((room - besides) / (COPIES * 4 * max(tokens, 1)))) >= 8:
-        cures.append(f"lower `dim` to {fitting // 8 * 8}")
+    remedies = []
+    if (fitting := int((available - overhead) / (WEIGHT_COPIES * 4 * max(tokens, 1)))) >= 8:
+        remedies.append(f"lower `dim` to {fitting // 8 * 8}")
     (table, field), largest = max(sizes.items(), key=lambda item: item[1])
     if field != encodings[table].table.id and encodings[table].fields[field].has_tokens:
-        cures.append(f"raise `min_count` on {table}.{field}, which has {largest:,} values")
+        remedies.append(f"raise `min_count` on {table}.{field}, which has {largest:,} values")
     raise TooLarge(
-        f"training needs about {needed / 2**30:.1f} GiB, and has {room / 2**30:.1f}: "
-        + ", or ".join([*cures, f"train on fewer than these {records:,} rows"])
+        f"training needs about {needed / 2**30:.1f} GiB, and has {available / 2**30:.1f}: "
+        + ", or ".join([*remedies, f"train on fewer than these {records:,} rows"])
     )
 
 
 def memory_limit() -> float:
-    """This process's share of the machine or container, within its own limit."""
+    """This rank's share of the machine's or container's memory, capped by RLIMIT_DATA."""
     shared = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
@@ -56,6 +56,6 @@ def memory_limit() -> float:
 
 
 def release_memory() -> None:
-    """Batches of ever-changing sizes leave holes in glibc's heap, which would double the peak."""
+    """Returns free heap to the OS. Fragmentation from varying batch sizes would double the peak."""
     if _trim:
         _trim(0)

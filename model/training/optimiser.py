@@ -1,19 +1,19 @@
-"""Adagrad for embedding tables, which visits only a batch's rows; Adam for the rest."""
+"""Sparse row-wise Adagrad for embedding tables, and Adam for dense parameters."""
 
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
-Damping = dict[nn.Parameter, torch.Tensor]
-"""For some tables, a factor on each row's steps."""
+LrScales = dict[nn.Parameter, torch.Tensor]
+"""For some embedding tables, a learning-rate multiplier for each row."""
 
-MEAN_DECAY, SQUARE_DECAY = 0.9, 0.999
+BETA1, BETA2 = 0.9, 0.999
 
 
 class Gradient(NamedTuple):
     rows: torch.Tensor | None
-    """Those of a table that a batch touched, or None for a dense parameter."""
+    """The embedding rows that the batch touched, or None for a dense parameter."""
     values: torch.Tensor
 
 
@@ -21,12 +21,12 @@ Gradients = dict[str, Gradient]
 
 
 class Optimiser:
-    def __init__(self, network: nn.Module, damping: Damping) -> None:
+    def __init__(self, network: nn.Module, lr_scales: LrScales) -> None:
         self.parameters = {n: p for n, p in network.named_parameters() if p.requires_grad}
         self.state: dict[str, torch.Tensor] = {
-            f"damping/{name}": damping[parameter].to(parameter.device)
+            f"damping/{name}": lr_scales[parameter].to(parameter.device)
             for name, parameter in self.parameters.items()
-            if parameter in damping
+            if parameter in lr_scales
         }
 
     def gradients(self, loss: torch.Tensor) -> Gradients:
@@ -49,22 +49,22 @@ class Optimiser:
         self, name: str, rows: torch.Tensor, values: torch.Tensor, learning_rate: float
     ) -> None:
         table = self.parameters[name]
-        squares = self._kept(f"squares/{name}", table[:, 0])
+        squares = self._state_for(f"squares/{name}", table[:, 0])
         squares.index_add_(0, rows, torch.linalg.vector_norm(values, dim=1) ** 2 / table.shape[1])
         steps = -learning_rate * (squares.index_select(0, rows) + 1e-12).rsqrt()
-        if (damping := self.state.get(f"damping/{name}")) is not None:
-            steps *= damping.index_select(0, rows)
+        if (scales := self.state.get(f"damping/{name}")) is not None:
+            steps *= scales.index_select(0, rows)
         table.index_add_(0, rows, values.mul_(steps[:, None]))
 
     def _step_dense(self, name: str, values: torch.Tensor, learning_rate: float) -> None:
-        """By hand, as torch.optim takes a second to import."""
-        steps = int(self._kept(f"steps/{name}", values.new_empty(())).add_(1))
-        mean = self._kept(f"mean/{name}", values).lerp_(values, 1 - MEAN_DECAY)
-        squares = self._kept(f"squares/{name}", values).lerp_(values.square(), 1 - SQUARE_DECAY)
-        spread = (squares / (1 - SQUARE_DECAY**steps)).sqrt_().add_(1e-8)
-        self.parameters[name].addcdiv_(mean, spread, value=-learning_rate / (1 - MEAN_DECAY**steps))
+        """One Adam step. Written out because importing torch.optim takes a second."""
+        steps = int(self._state_for(f"steps/{name}", values.new_empty(())).add_(1))
+        mean = self._state_for(f"mean/{name}", values).lerp_(values, 1 - BETA1)
+        squares = self._state_for(f"squares/{name}", values).lerp_(values.square(), 1 - BETA2)
+        spread = (squares / (1 - BETA2**steps)).sqrt_().add_(1e-8)
+        self.parameters[name].addcdiv_(mean, spread, value=-learning_rate / (1 - BETA1**steps))
 
-    def _kept(self, key: str, like: torch.Tensor) -> torch.Tensor:
+    def _state_for(self, key: str, like: torch.Tensor) -> torch.Tensor:
         if key not in self.state:
             self.state[key] = like.new_zeros(like.shape)
         return self.state[key]

@@ -1,4 +1,4 @@
-"""How a model is trained, as against what from."""
+"""Options of one training run that are not part of the config."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,7 @@ class RunOptions:
     progress: Progress = silently
     cache: FeatureCache = field(default_factory=FeatureCache)
     earlier: TrainedModel | None = None
-    """To continue from. The trial never does, as that model has seen what is held out."""
+    """The model to warm-start from. The trial ignores it, as it has seen the held-out data."""
     device: Device = "cpu"
     is_distributed: bool = False
     checkpoint: Path | None = None

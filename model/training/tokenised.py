@@ -20,8 +20,10 @@ from feat2vec.model.records import Dataset
 from feat2vec.model.schema import Schema
 from feat2vec.model.training.word_vectors import WordVectors
 
-MOST_NUMBERS, MOST_VECTORS = 1_000_000, 20_000
-"""That bins and scales are fitted on."""
+MAX_NUMBERS = 1_000_000
+"""The largest sample from which a number or date field's encoder is fitted."""
+MAX_VECTORS = 20_000
+"""The largest sample from which a vector or pretrained field's encoder is fitted."""
 
 States = dict[str, dict[str, dict[str, Any]]]
 """The encoders' states, by table and field."""
@@ -65,7 +67,7 @@ class TokenisedData:
                 self._tokens[name, key] = Tokens.of(field, inputs)
 
     def states(self, seen: Masks) -> States:
-        """Fitted on the rows that are seen, and on nothing else."""
+        """Fits the encoders on the `seen` rows only, so that held-out data does not leak."""
         states: States = {}
         for name, table in self.schema.tables.items():
             rows = np.flatnonzero(seen[name])
@@ -104,7 +106,7 @@ class TokenisedData:
         if not field.has_tokens:
             column = self.dataset[name].columns[key].take(rows)
             present = np.flatnonzero(column.present)
-            step = len(present) // (MOST_NUMBERS if field.ordered else MOST_VECTORS) + 1
+            step = len(present) // (MAX_NUMBERS if field.ordered else MAX_VECTORS) + 1
             sample = self._inputs(name, key, column.take(present[::step]))
             return field.fit(list(chain.from_iterable(sample)))
         names, bags = self._tokens[name, key]
@@ -125,7 +127,7 @@ class TokenisedData:
         for name, table in self.schema.tables.items():
             if table.refs:
                 interactions = self._without_bags(name, seen)
-                telling = interactions.positive_rows
+                positive = interactions.positive_rows
                 for ref, target in table.refs.items():
-                    warm[target][interactions.refs[ref][telling]] = True
+                    warm[target][interactions.refs[ref][positive]] = True
         return warm

@@ -1,4 +1,4 @@
-"""Continuing from an earlier model, whose vocabularies may be smaller."""
+"""Warm start: copies weights from an earlier model, whose vocabularies may differ."""
 
 import numpy as np
 import torch
@@ -9,14 +9,14 @@ from feat2vec.model.extractors.sums import RowSum
 from feat2vec.model.fields.encoders import Bins, Encoder, Vocabulary
 from feat2vec.model.network.data import row_numbers
 from feat2vec.model.network.towers import Network, Tower
-from feat2vec.model.training.optimiser import Damping
+from feat2vec.model.training.optimiser import LrScales
 
-CARRIED_STEPS = 0.05
-"""Adagrad starts with long steps, which would undo what a carried row has learned."""
+COPIED_LR_SCALE = 0.05
+"""Lowers the learning rate of copied rows, which Adagrad's large first steps would overwrite."""
 
 
 @torch.no_grad()
-def carry_over(earlier: Network, network: Network, damping: Damping) -> None:
+def copy_weights(earlier: Network, network: Network, lr_scales: LrScales) -> None:
     if earlier.schema.model.dim != network.schema.model.dim:
         raise BadInput("a warm start needs the same `dim` as the served model")
     for name in network.towers.keys() & earlier.towers.keys():
@@ -24,7 +24,7 @@ def carry_over(earlier: Network, network: Network, damping: Damping) -> None:
         for field, kind in new.encoding.fields.items():
             before = old.encoding.fields.get(field)
             if before and (before.shape, before.extractor) == (kind.shape, kind.extractor):
-                _carry_field(old, new, field, damping)
+                _copy_field(old, new, field, lr_scales)
         same_inputs = old.field_weights.keys() == new.field_weights.keys()
         if (
             same_inputs
@@ -35,23 +35,23 @@ def carry_over(earlier: Network, network: Network, damping: Damping) -> None:
             new.head.load_state_dict(old.head.state_dict())
 
 
-def _carry_field(old: Tower, new: Tower, field: str, damping: Damping) -> None:
+def _copy_field(old: Tower, new: Tower, field: str, lr_scales: LrScales) -> None:
     sources = _matching_rows(old.encoding.encoders[field], new.encoding.encoders[field])
     before = dict(old.extractors[field].named_parameters())
     tables = {m.rows for m in new.extractors[field].modules() if isinstance(m, RowSum)}
     for name, parameter in new.extractors[field].named_parameters():
         if parameter in tables and parameter.shape[1:] == before[name].shape[1:]:
-            is_carried = torch.from_numpy(sources >= 0)
-            parameter[is_carried] = before[name][sources[sources >= 0]]
-            damping[parameter] = damping.get(parameter, 1) * torch.where(
-                is_carried, CARRIED_STEPS, 1
+            is_copied = torch.from_numpy(sources >= 0)
+            parameter[is_copied] = before[name][sources[sources >= 0]]
+            lr_scales[parameter] = lr_scales.get(parameter, 1) * torch.where(
+                is_copied, COPIED_LR_SCALE, 1
             )
         elif parameter.shape == before[name].shape:
             parameter.copy_(before[name])
 
 
 def _matching_rows(old: Encoder, new: Encoder) -> Ints:
-    """For each new row, the old one that means the same, or -1."""
+    """For each new embedding row, the old row of the same token or nearest bin, or -1."""
     if isinstance(old, Vocabulary):
         return row_numbers(old.entities, new.entities)
     if isinstance(old, Bins) and isinstance(new, Bins) and old.size:

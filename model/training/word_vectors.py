@@ -1,4 +1,4 @@
-"""Starting a text field from the vectors of a model that was trained on a corpus."""
+"""Initialises a text field's embeddings from a model that was trained on a corpus."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,19 +8,20 @@ import numpy as np
 import torch
 
 from feat2vec.model.errors import BadInput, Feat2VecError, listed, show
-from feat2vec.model.extractors.sums import SPREAD
+from feat2vec.model.extractors.sums import INIT_STD
 from feat2vec.model.fields import Field
-from feat2vec.model.fields.text import MOST_TOKENS
+from feat2vec.model.fields.text import MAX_TOKENS
 from feat2vec.model.inference import storage
 from feat2vec.model.inference.pooling import unit
 from feat2vec.model.network.data import row_numbers
 
-TAG_SHARE = 0.5
-"""A tag's length beside its word's."""
+TAG_SCALE = 0.5
+"""The norm of a tag's vector, relative to a word's."""
 
 
 class WordVectors:
-    """With tags, a word fills the left half of a row and a tag the right: their sum joins them."""
+    """A corpus model's word vectors. With tags, words fill the left half of a row and tags the
+    right, so adding a word and a tag concatenates them."""
 
     def __init__(self, field: Field, folder: Path, dim: int) -> None:
         path, attribute = folder / str(field.word_vectors_path), field.tag_attribute
@@ -36,19 +37,20 @@ class WordVectors:
         self._tokens, vectors = list(known["word"].entities), unit(table.rows_of("word"))
         if attribute is not None:
             self._tokens += [f"/{tag}" for tag in known[attribute].entities]
-            tags = TAG_SHARE * unit(table.rows_of(attribute))
+            tags = TAG_SCALE * unit(table.rows_of(attribute))
             vectors = np.block([[vectors, 0 * vectors], [0 * tags, tags]])
         if field.extractor == "bag" and vectors.shape[1] > dim:
             vectors = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, -dim:]
-        self._field, self._vectors = field, vectors * SPREAD * vectors.shape[1] ** 0.5
+        self._field, self._vectors = field, vectors * INIT_STD * vectors.shape[1] ** 0.5
 
     def extended(self, state: dict[str, Any]) -> dict[str, Any]:
-        """Knows the corpus's words too, unless they are very many. Frozen, it knows no others."""
+        """Adds the corpus's words to the vocabulary, unless there are over MAX_TOKENS. A frozen
+        field also drops the words that the corpus lacks."""
         weights = dict(zip(state["tokens"], state.get("weights", ())))
         tokens = set(state["tokens"])
         if self._field.is_frozen:
             tokens.intersection_update(self._tokens)
-        if len(self._tokens) <= MOST_TOKENS:
+        if len(self._tokens) <= MAX_TOKENS:
             tokens.update(self._tokens)
         tags = (
             {token for token in tokens if token.startswith("/")}

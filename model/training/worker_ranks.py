@@ -1,4 +1,4 @@
-"""The ranks beside the lead. It hands them all that a fit needs: they read no file or database."""
+"""Worker ranks. Rank 0 sends them the data and the weights, so they read no file or database."""
 
 import numpy as np
 
@@ -16,33 +16,37 @@ from feat2vec.model.training.fit import Fit
 from feat2vec.model.training.options import Device
 from feat2vec.model.training.plan import Plan
 
-NOTHING = Checkpoint({}, {})
+EMPTY_CHECKPOINT = Checkpoint({}, {})
 
 
-def send_fit_to_workers(team: ProcessGroup, fit: Fit, data: dict[str, Encoded]) -> None:
-    if team.size > 1:
+def send_fit_to_workers(group: ProcessGroup, fit: Fit, data: dict[str, Encoded]) -> None:
+    if group.size > 1:
         arrays = {
             f"data/{n}/{key}": a for n, own in data.items() for key, a in _packed(own).items()
         }
-        team.broadcast_checkpoint(fit.bundle() | Checkpoint({}, arrays))
+        group.broadcast_checkpoint(fit.checkpoint() | Checkpoint({}, arrays))
 
 
-def stop_workers(team: ProcessGroup) -> None:
-    team.broadcast_checkpoint(NOTHING)
+def stop_workers(group: ProcessGroup) -> None:
+    group.broadcast_checkpoint(EMPTY_CHECKPOINT)
 
 
 def run_worker_rank(device: Device) -> None:
-    with process_group(device, is_distributed=True) as team:
-        while (bundle := team.broadcast_checkpoint(NOTHING)).facts:
-            _fit_from(bundle, team).run()
+    with process_group(device, is_distributed=True) as group:
+        while (checkpoint := group.broadcast_checkpoint(EMPTY_CHECKPOINT)).metadata:
+            _fit_from(checkpoint, group).run()
 
 
-def _fit_from(bundle: Checkpoint, team: ProcessGroup) -> Fit:
-    facts, schema = bundle.facts, Schema.model_validate(bundle.facts["schema"])
-    encodings = {n: Encoding(table, facts["states"][n], {}) for n, table in schema.tables.items()}
-    data = {n: _unpacked(e, under(f"data/{n}/", bundle.arrays)) for n, e in encodings.items()}
-    fit = Fit(Plan(schema, encodings, facts["labels"], data), frozenset(facts["space"]), team)
-    fit.restore(bundle)
+def _fit_from(checkpoint: Checkpoint, group: ProcessGroup) -> Fit:
+    metadata, schema = checkpoint.metadata, Schema.model_validate(checkpoint.metadata["schema"])
+    encodings = {
+        n: Encoding(table, metadata["states"][n], {}) for n, table in schema.tables.items()
+    }
+    data = {n: _unpacked(e, under(f"data/{n}/", checkpoint.arrays)) for n, e in encodings.items()}
+    fit = Fit(
+        Plan(schema, encodings, metadata["labels"], data), frozenset(metadata["space"]), group
+    )
+    fit.restore(checkpoint)
     return fit
 
 
@@ -67,5 +71,6 @@ def _unpacked(encoding: Encoding, arrays: Arrays) -> Encoded:
         name: Column(**under(f"columns/{at}/", arrays))
         for at, name in enumerate(_columns_read(table))
     }
-    keys = Column.of([""]).take(np.zeros(arrays["length"][0], np.int64))  # only their number counts
+    # workers need only the row count
+    keys = Column.of([""]).take(np.zeros(arrays["length"][0], np.int64))
     return Encoded(table, Rows(keys, columns), bags, under("refs/", arrays))

@@ -1,4 +1,4 @@
-"""One batch's gradients as they travel between ranks: only touched rows, at 16 bits a number."""
+"""One batch's gradients packed for sending between ranks: only touched rows, in bfloat16."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -14,7 +14,7 @@ Parameters = Mapping[str, torch.Tensor]
 
 class PackedGradients(NamedTuple):
     counts: list[int]
-    """For each parameter, how many of its rows are here, or ABSENT or DENSE."""
+    """For each parameter: its number of gradient rows, ABSENT (no gradient) or DENSE."""
     rows: torch.Tensor
     values: torch.Tensor
 
@@ -27,12 +27,12 @@ class PackedGradients(NamedTuple):
 
     @classmethod
     def of(cls, gradients: Gradients, parameters: Parameters) -> "PackedGradients":
-        parcel = cls.empty([_count(gradients.get(name)) for name in parameters], parameters)
-        for name, view in parcel._views(parameters).items():
+        packed = cls.empty([_count(gradients.get(name)) for name in parameters], parameters)
+        for name, view in packed._views(parameters).items():
             for target, source in zip(view, gradients[name]):
                 if target is not None and source is not None:
                     target.copy_(source)
-        return parcel
+        return packed
 
     def unpack(self, parameters: Parameters) -> Gradients:
         return {

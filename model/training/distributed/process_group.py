@@ -1,5 +1,5 @@
-"""The processes that torchrun started. Each holds the whole network and works out the gradient of
-its own batch; then all take all those steps, in the same order."""
+"""Data-parallel training under torchrun. Each rank holds the whole network and computes the
+gradient of its own batch. Every rank then applies all the gradients, in the same order."""
 
 import os
 from collections.abc import Iterator
@@ -20,15 +20,15 @@ from feat2vec.model.training.distributed.packed_gradients import PackedGradients
 from feat2vec.model.training.optimiser import Gradients
 from feat2vec.model.training.options import Device
 
-PATIENCE = timedelta(days=1)
-"""The others wait while the lead reads and encodes. A rank that dies is noticed at once."""
+TIMEOUT = timedelta(days=1)
+"""Long, because workers wait while rank 0 reads and encodes. A dead rank is noticed at once."""
 
 Step = tuple[float, Gradients]
 """A batch's loss, and its gradients."""
 
 
 class ProcessGroup:
-    """Of one process, which has nobody to tell anything."""
+    """Single-process default: the communication methods return their input."""
 
     rank, size, bytes_sent, steps = 0, 1, 0, 0
 
@@ -45,43 +45,45 @@ class ProcessGroup:
         if has_gpu:
             torch.cuda.set_device(self.device)
 
-    def share(self, value: Any = None) -> Any:
-        """The lead's JSON value."""
+    def broadcast(self, value: Any = None) -> Any:
+        """Returns rank 0's `value` on every rank. It must be JSON-serialisable."""
         return value
 
-    def broadcast_checkpoint(self, bundle: Checkpoint) -> Checkpoint:
-        return bundle
+    def broadcast_checkpoint(self, checkpoint: Checkpoint) -> Checkpoint:
+        return checkpoint
 
     def exchange(self, step: Step, parameters: Parameters) -> list[Step]:
-        """Every rank's step."""
+        """All-gather: sends this rank's loss and gradients, and returns every rank's."""
         return [step]
 
 
 class TorchProcessGroup(ProcessGroup):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        with _noticing_losses():
+        with _report_lost_rank():
             backend = "cpu:gloo,cuda:nccl" if self.device.type == "cuda" else "gloo"
-            dist.init_process_group(backend, timeout=PATIENCE)
+            dist.init_process_group(backend, timeout=TIMEOUT)
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
 
-    def share(self, value: Any = None) -> Any:
+    def broadcast(self, value: Any = None) -> Any:
         text = np.frombuffer(orjson.dumps(value), np.uint8)
-        (length,) = self._share_array(np.array([len(text)]), [1], "i8")
-        return orjson.loads(self._share_array(text, [int(length)], "u1").data)
+        (length,) = self._broadcast_array(np.array([len(text)]), [1], "i8")
+        return orjson.loads(self._broadcast_array(text, [int(length)], "u1").data)
 
-    def broadcast_checkpoint(self, bundle: Checkpoint) -> Checkpoint:
-        kinds = {name: (array.shape, array.dtype.str) for name, array in bundle.arrays.items()}
-        facts, kinds = self.share([bundle.facts, kinds])
-        shared = {n: self._share_array(bundle.arrays.get(n), *kind) for n, kind in kinds.items()}
-        return Checkpoint(facts, shared)
+    def broadcast_checkpoint(self, checkpoint: Checkpoint) -> Checkpoint:
+        kinds = {name: (array.shape, array.dtype.str) for name, array in checkpoint.arrays.items()}
+        metadata, kinds = self.broadcast([checkpoint.metadata, kinds])
+        shared = {
+            n: self._broadcast_array(checkpoint.arrays.get(n), *kind) for n, kind in kinds.items()
+        }
+        return Checkpoint(metadata, shared)
 
-    def _share_array(self, array: Any, shape: Any, dtype: str) -> AnyArray:
-        """In pieces and onto the disk, as it may not fit in memory."""
+    def _broadcast_array(self, array: Any, shape: Any, dtype: str) -> AnyArray:
+        """Broadcasts in chunks. Workers write them to disk, as the array may exceed memory."""
         received, flat = DiskArray(dtype), np.ravel(array)
         for part in slices(int(np.prod(shape)), 1 << 22):
             piece = np.empty(part.stop - part.start, dtype) if self.rank else flat[part].copy()
-            with _noticing_losses():
+            with _report_lost_rank():
                 dist.broadcast(torch.from_numpy(piece), 0)
             if self.rank:
                 received.append(piece)
@@ -91,25 +93,25 @@ class TorchProcessGroup(ProcessGroup):
         own = PackedGradients.of(step[1], parameters)
         header = torch.tensor([step[0], *own.counts], dtype=torch.float64)
         headers, steps = [torch.empty_like(header) for _ in range(self.size)], []
-        with _noticing_losses():
+        with _report_lost_rank():
             dist.all_gather(headers, header)
         for rank, (loss, *counts) in enumerate(each.tolist() for each in headers):
-            parcel = (
+            packed = (
                 own
                 if rank == self.rank
                 else PackedGradients.empty(list(map(int, counts)), parameters)
             )
-            with _noticing_losses():
-                for tensor in filter(torch.numel, (parcel.rows, parcel.values)):
+            with _report_lost_rank():
+                for tensor in filter(torch.numel, (packed.rows, packed.values)):
                     dist.broadcast(tensor, rank)
-            steps.append((loss, parcel.unpack(parameters)))
+            steps.append((loss, packed.unpack(parameters)))
         self.bytes_sent += (header.nbytes + own.rows.nbytes + own.values.nbytes) * (self.size - 1)
         self.steps += 1
         return steps
 
 
 @contextmanager
-def _noticing_losses() -> Iterator[None]:
+def _report_lost_rank() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:

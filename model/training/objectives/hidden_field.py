@@ -1,4 +1,4 @@
-"""The default objective for a catalogue: hide each field, and pick its value from the rest."""
+"""The default objective for a catalogue: mask each field and predict it from the others."""
 
 import numpy as np
 import torch
@@ -13,16 +13,16 @@ from feat2vec.model.network.normalise import normalise
 from feat2vec.model.network.towers import Tower, total
 from feat2vec.model.training.objectives import Objective, Random
 from feat2vec.model.training.objectives.softmax import softmax_loss
-from feat2vec.model.training.optimiser import Damping
+from feat2vec.model.training.optimiser import LrScales
 
 BATCH = 2048
 TEMPERATURE = 0.07
 TOKEN_DROPOUT = 0.4
 MARGIN = 0.4
-"""Rare values soon tell each other's records apart, and would then teach nothing more."""
-PRIOR = 0.5
-"""How much of a value's frequency its cosine should reflect."""
-VARIETY_POWER = 0.6
+"""The softmax margin. Without it, rare values are soon separated and stop giving gradient."""
+FREQUENCY_BIAS = 0.5
+"""The weight of the log-frequency bias, which makes cosines partly reflect a value's frequency."""
+DISTINCT_RATIO_POWER = 0.6
 SMOOTHING = 0.3
 
 
@@ -30,10 +30,10 @@ class HiddenField(Objective):
     learning_rate = 0.2
 
     def __init__(self, tower: Tower, data: Encoded, examples: Ints) -> None:
-        super().__init__(examples, BATCH, is_minor=data.has_history)
+        super().__init__(examples, BATCH, is_auxiliary=data.has_history)
         self._tower, self._data = tower, data
         self._names = list(data.table.embedded)
-        # A picture or a vector is often all that a query brings, so it also answers by itself.
+        # A query often has only an image or a vector, so each also predicts the others alone.
         self._dense = [n for n in self._names if isinstance(tower.extractors[n], Linear)]
 
     def loss(self, batch: Ints, random: Random) -> torch.Tensor:
@@ -43,33 +43,39 @@ class HiddenField(Objective):
         shown = {}
         for name, whole in bags.items():
             is_tokens = isinstance(self._tower.encoding.encoders[name], Vocabulary)
-            shown[name] = whole.thinned(TOKEN_DROPOUT, random) if is_tokens else whole
+            shown[name] = whole.dropout(TOKEN_DROPOUT, random) if is_tokens else whole
         vectors = self._tower.fields(shown)
-        # Raw sums learn faster here than the unit vectors that are served, and serve as well.
+        # Unnormalised sums train faster than serving's pooling, with the same quality.
         everything = total(vectors.values())
         present = sum(each.lengths > 0 for each in shown.values())
         losses = []
         for name, each in bags.items():
             usable = np.flatnonzero((each.lengths > 0) & (present > 1))
-            losses.append(self._pick(name, everything - vectors[name], vectors[name], each, usable))
+            losses.append(
+                self._field_loss(name, everything - vectors[name], vectors[name], each, usable)
+            )
             for other in self._dense:
                 if other != name:
                     usable = np.flatnonzero((each.lengths > 0) & (bags[other].lengths > 0))
-                    losses.append(self._pick(name, vectors[other], vectors[name], each, usable))
+                    losses.append(
+                        self._field_loss(name, vectors[other], vectors[name], each, usable)
+                    )
         return total(losses)
 
     def _halves_loss(self, name: str, bags: Bags, random: Random) -> torch.Tensor:
-        """With a single field, one half of a bag has to find the other."""
+        """For a table with one field: a random half of its tokens predicts the other half."""
         coin = random.random(len(bags.rows)) < 0.5
         first, second = bags.keep(coin), bags.keep(~coin)
         extractor = self._tower.extractors[name]
         usable = np.flatnonzero((first.lengths > 0) & (second.lengths > 0))
-        return self._pick(name, extractor.vectors(first), extractor.vectors(second), second, usable)
+        return self._field_loss(
+            name, extractor.vectors(first), extractor.vectors(second), second, usable
+        )
 
-    def _pick(
+    def _field_loss(
         self, name: str, rest: torch.Tensor, own: torch.Tensor, bags: Bags, usable: Ints
     ) -> torch.Tensor:
-        """The loss of picking each record's value among the distinct ones in the batch."""
+        """Softmax loss of predicting each record's value among the batch's distinct values."""
         if not len(usable):
             return rest.new_zeros(())
         extractor = self._tower.extractors[name]
@@ -85,20 +91,20 @@ class HiddenField(Objective):
             )
         if len(usable) < len(rest):
             rest = rest.index_select(0, extractor.tensor(usable))
-        # A field with many values says more about a record, and needs more teaching.
-        variety = min(len(keys) / len(usable), 1)
-        return variety**VARIETY_POWER * softmax_loss(  # type: ignore[no-any-return]
+        # Fields with many distinct values are more informative, so their loss weighs more.
+        distinct_ratio = min(len(keys) / len(usable), 1)
+        return distinct_ratio**DISTINCT_RATIO_POWER * softmax_loss(  # type: ignore[no-any-return]
             normalise(rest, factor=1 / TEMPERATURE),
             normalise(keys),
             wanted,
-            bias=-PRIOR * np.log(counts),
-            margin=MARGIN * variety / TEMPERATURE,
+            bias=-FREQUENCY_BIAS * np.log(counts),
+            margin=MARGIN * distinct_ratio / TEMPERATURE,
         )
 
     @torch.no_grad()
-    def finish(self, damping: Damping) -> None:
-        """Draws each element of a list towards the specific values that it occurs with. A bag
-        that is already placed well gives its elements no gradient, though each says something."""
+    def finish(self, lr_scales: LrScales) -> None:
+        """Moves each list element's embedding towards the high-cardinality categories that it
+        co-occurs with. Training alone gives it no gradient once its list as a whole fits well."""
         tower, fields = self._tower, self._data.table.embedded
         specific = {
             name: self._data.bags[name]
@@ -121,14 +127,14 @@ class HiddenField(Objective):
             vectors = {name: normalise(each) for name, each in tower.fields(some).items()}
             everything = total(vectors.values())
             for name, pull in pulls.items():
-                rows, holders = some[name].transposed
-                others = weighted_sums(normalise(everything - vectors[name]), holders)
+                rows, records_by_row = some[name].transposed
+                others = weighted_sums(normalise(everything - vectors[name]), records_by_row)
                 pull.index_add_(0, torch.from_numpy(rows), others)
         for name, change in pulls.items():
             table, bags = tower.rows(name), specific[name]
-            share = SMOOTHING * (1 - np.count_nonzero(bags.lengths) / len(bags.rows))
+            strength = SMOOTHING * (1 - np.count_nonzero(bags.lengths) / len(bags.rows))
             counts = torch.from_numpy(bags.counts(len(table))).clamp_min(1)[:, None]
             lengths = table.norm(dim=1, keepdim=True)
-            change.mul_(share * lengths.mean() / counts**0.5)
+            change.mul_(strength * lengths.mean() / counts**0.5)
             change.addcmul_(table, lengths.mean() / lengths - 1)
-            table.add_(change.mul_(damping[table][:, None]) if table in damping else change)
+            table.add_(change.mul_(lr_scales[table][:, None]) if table in lr_scales else change)

@@ -15,7 +15,7 @@ BATCH = 1000
 
 
 class ValueSampler:
-    """Q2: a field's whole values, in proportion to their count to the power alpha."""
+    """The paper's Q2: samples a field's values in proportion to their count ** alpha."""
 
     def __init__(self, bags: Bags, alpha: float) -> None:
         present = np.flatnonzero(bags.lengths)
@@ -26,14 +26,14 @@ class ValueSampler:
         self._holders, self._cumulative = present[first], np.cumsum(chances)
 
     def draw(self, count: int, random: Random) -> Ints:
-        """Records that hold the values drawn."""
+        """Samples values, and returns for each a record that has it."""
         drawn = self._cumulative.searchsorted(random.random(count) * self._cumulative[-1])
         return np.asarray(self._holders[drawn])
 
 
 class Nce(Objective):
     learning_rate = 0.1
-    least_steps = least_trial_steps = 1500
+    min_steps = min_trial_steps = 1500
 
     def __init__(
         self, tower: Tower, data: Encoded, examples: Ints, settings: ModelSettings
@@ -47,7 +47,7 @@ class Nce(Objective):
         self.samplers = {name: ValueSampler(b, settings.alpha2) for name, b in self._bags.items()}
 
     def draw_fields(self, batch: Ints, random: Random) -> Ints:
-        """Q1: for each record one of the fields that it has, by their parameter counts."""
+        """The paper's Q1: samples one present field for each record, by parameter count."""
         cumulative = np.cumsum(self._present[batch] * self._field_odds, axis=1)
         threshold = random.random((len(batch), 1)) * cumulative[:, -1:]
         return np.asarray((cumulative <= threshold).sum(axis=1))

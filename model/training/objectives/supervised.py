@@ -15,13 +15,15 @@ from feat2vec.model.training.objectives.softmax import KeySampler
 
 BATCH = 256
 WORD_DROPOUT = 0.2
-LEARNING_RATE, DENSE_LEARNING_RATE = 0.15, 0.015
-"""Each over the root of an epoch's steps: a label is soon learned by heart."""
+LEARNING_RATE = 0.15
+"""Divided by sqrt(steps per epoch), because supervised training overfits quickly."""
+DENSE_LEARNING_RATE = 0.015
+"""The learning rate of dense layers, also divided by sqrt(steps per epoch)."""
 FULL_CLASSES_UP_TO = 1000
 
 
 class Supervised(Objective):
-    least_steps = least_trial_steps = 100
+    min_steps = min_trial_steps = 100
 
     def __init__(self, network: Network, name: str, data: dict[str, Encoded]) -> None:
         self._network, self._name, self._data = network, name, data
@@ -45,25 +47,25 @@ class Supervised(Objective):
         bags = {name: self._own.bags[name].take(batch) for name in self._own.table.embedded}
         for name, field in self._own.table.embedded.items():
             if field.is_bag_of_words:
-                kept = bags[name].thinned(WORD_DROPOUT, random)
+                kept = bags[name].dropout(WORD_DROPOUT, random)
                 scales = (bags[name].lengths / np.maximum(kept.lengths, 1)).astype(np.float32)
-                bags[name] = Bags(kept.rows, kept.weights * scales[kept.owners], kept.offsets)
+                bags[name] = Bags(kept.rows, kept.weights * scales[kept.bag_indices], kept.offsets)
         factors = label_factors(self._network, self._name, self._own, self._data, bags, batch)
         labels, parameters = self._labels.take(batch), dict(self._tower.head)
         weights = torch.from_numpy(self._weights[batch, None]).to(factors.device)
-        log_chances = factors.new_zeros(())
+        log_probs = factors.new_zeros(())
         if self._sampler:
             among, labels, logs = self._sampler.sample(labels, random)
-            log_chances = torch.from_numpy(logs).to(factors.device)
+            log_probs = torch.from_numpy(logs).to(factors.device)
             rows = torch.from_numpy(among).to(factors.device)
             parameters |= {key: parameters[key][rows] for key in ("classes", "bias")}
         logits = head.scores(factors, parameters)
         wanted = torch.zeros_like(logits)
-        wanted[labels.owners, labels.rows] = torch.from_numpy(labels.weights).to(logits.device)
+        wanted[labels.bag_indices, labels.rows] = torch.from_numpy(labels.weights).to(logits.device)
         if self._task == "multiclass":
-            return -(wanted * weights * (logits - log_chances).log_softmax(1)).sum()
+            return -(wanted * weights * (logits - log_probs).log_softmax(1)).sum()
         if self._task == "regression":
             return ((logits.sigmoid() - wanted).square() * weights).sum()
-        # A class that was sampled stands for all the times that it was not.
-        weights = weights * torch.where(wanted > 0, 1, (-log_chances).exp())
+        # Importance weighting: a sampled negative counts 1 / its sampling probability.
+        weights = weights * torch.where(wanted > 0, 1, (-log_probs).exp())
         return binary_cross_entropy_with_logits(logits, wanted, weights, reduction="sum")

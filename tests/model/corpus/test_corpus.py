@@ -11,7 +11,7 @@ from feat2vec.model.arrays.bags import Bags
 from feat2vec.model.corpus import counting, read_corpus, sentences
 from feat2vec.model.corpus.counts import Counts
 from feat2vec.model.corpus.fitting import Sampler
-from feat2vec.model.corpus.machine import Machine
+from feat2vec.model.corpus.machine import FactorizationMachine
 from feat2vec.model.errors import BadInput
 from feat2vec.model.schema import Corpus
 from tests import data
@@ -62,7 +62,7 @@ def test_counting_in_blocks_equals_counting_directly(tmp_path, monkeypatch):
 
 
 def test_an_endless_line_is_cut_between_words(tmp_path, monkeypatch):
-    monkeypatch.setattr(sentences, "LONGEST_LINE", 37)
+    monkeypatch.setattr(sentences, "MAX_LINE", 37)
     assert set(counted(tmp_path, "alpha beta " * 100, window=1)) == {"alpha beta"}
 
 
@@ -146,7 +146,7 @@ def test_bad_input_is_named(tmp_path, name, text, keys, cause):
 @pytest.mark.parametrize("sizes", [(1, 1), (2, 3), (5, 0)])
 def test_the_gradient_matches_autograd(sizes):
     draw, rate = np.random.default_rng(0), 0.01
-    machine = Machine.start(draw.normal(0, 0.1, 8).astype(np.float32), 5, draw)
+    machine = FactorizationMachine.start(draw.normal(0, 0.1, 8).astype(np.float32), 5, draw)
     machine.factors[:] *= 30
     variables, values = draw.permutation(8)[: sum(sizes)], draw.uniform(0.5, 2, sum(sizes))
     groups = Bags(variables.astype(np.int32), values.astype(np.float32), np.cumsum([0, *sizes]))

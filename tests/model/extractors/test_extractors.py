@@ -12,7 +12,7 @@ from feat2vec.model.errors import BadInput
 from feat2vec.model.extractors.cnn import Cnn
 from feat2vec.model.inference.batching import Batcher
 from tests import data
-from tests.model.training.test_training import NEW, purity
+from tests.model.helpers import NEW, purity
 from tests.programs import eventually
 
 
@@ -68,7 +68,7 @@ def test_calls_that_wait_together_run_together():
         release.wait(30)
         return np.array(items) * 2
 
-    batcher = Batcher(double, most=100)
+    batcher = Batcher(double, max_batch=100)
     with ThreadPoolExecutor(5) as pool:
         calls = [pool.submit(batcher, [0])]
         eventually(lambda: batches)
