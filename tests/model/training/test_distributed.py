@@ -18,7 +18,7 @@ from feat2vec.model.errors import BadInput, TooLarge
 from feat2vec.model.evaluation import holdout
 from feat2vec.model.training import memory
 from tests import data
-from tests.model.training.test_training import NEW
+from tests.model.helpers import NEW
 from tests.programs import eventually, free_port
 
 LABELLED = """
@@ -142,7 +142,7 @@ def test_data_on_disk_gives_the_same_model_as_in_memory(model, monkeypatch):
 
 
 def test_a_trial_on_a_sample_still_ends_with_a_fit_on_everything(monkeypatch):
-    monkeypatch.setattr(holdout, "MOST_SEEN", 100)
+    monkeypatch.setattr(holdout, "MAX_SEEN", 100)
     records = [item | {"brand": item["id"]} for item in data.items()]
     model = feat2vec.train(data.catalogue(records))
     assert model.embed([{"brand": item["id"]} for item in records]).any(axis=1).all()

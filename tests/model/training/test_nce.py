@@ -6,7 +6,7 @@ import torch
 
 import feat2vec
 from tests import data
-from tests.model.training.test_training import plan_of, purity
+from tests.model.helpers import plan_of, purity
 
 FIELDS = {"a": "category", "b": "categories", "c": "category"}
 RECORDS = [
