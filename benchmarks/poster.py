@@ -30,7 +30,7 @@ def train_words(folder: Path, lines, dim: int, **corpus):
 
 
 def similarity(data: Path, folder: Path) -> None:
-    """TorchProcessGroup WordSim353's similar pairs above its related ones."""
+    """Ranks WordSim353's similar pairs above its related ones."""
     similar, related = (
         datasets.word_pairs(data, f"wordsim_{kind}_goldstandard").keys()
         for kind in ("similarity", "relatedness")
