@@ -35,7 +35,8 @@ CONFIG: dict[str, Any] = {
 
 
 class AccessLog:
-    """Gathers lines and writes many at once, in pieces that other workers cannot split."""
+    """Buffers lines and writes at most PIPE_BUF bytes at once, so workers' lines never
+    interleave."""
 
     def __init__(self) -> None:
         self._lines = bytearray()

@@ -21,13 +21,15 @@ from feat2vec.service.store.shared_revision import SharedRevision
 
 
 def serve(settings: ServerSettings) -> None:
-    home = settings.open().migrate()
+    home = settings.open()
+    home.use_for_temporary_files()
+    home.migrate()
     state = home.catalogue.state()
     if state.served is not None:
         home.fetch(state.served)
         verify(home.models / state.served)
     _check_address(settings)
-    versions.drop_from_the_future(home, state)
+    versions.remove_newer_than_database(home, state)
     SharedRevision(home).reset(lambda: home.catalogue.state().revision)
 
     with _metrics_folder() as metrics:
@@ -43,17 +45,17 @@ def serve(settings: ServerSettings) -> None:
             proxy_headers=False,
             server_header=False,
             ws="none",
-            timeout_keep_alive=75,  # longer than a load balancer's, which then closes first
+            timeout_keep_alive=75,  # above a load balancer's usual 60 s, so that it closes first
             timeout_graceful_shutdown=20,
-            timeout_worker_healthcheck=60,  # else one that loads a large vocabulary is killed
+            timeout_worker_healthcheck=60,  # loading a large vocabulary blocks a worker for long
         )
 
 
 @contextmanager
 def _metrics_folder() -> Iterator[str]:
-    """In memory where that can be had: writing to a mapped file on a full disk kills a process."""
+    """A folder for metrics files, in RAM if possible: a mapped write on a full disk is a SIGBUS."""
     parent = Path("/dev/shm" if os.access("/dev/shm", os.W_OK) else gettempdir())
-    for stale in parent.glob("feat2vec-metrics-*"):  # of servers that were killed
+    for stale in parent.glob("feat2vec-metrics-*"):  # left by killed servers
         with suppress(OSError):
             if time.time() - stale.stat().st_mtime > 60 and not is_in_use(stale):
                 shutil.rmtree(stale)

@@ -1,8 +1,6 @@
 """Settings, each a flag and a `FEAT2VEC_*` variable."""
 
 import ipaddress
-import os
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -13,7 +11,7 @@ if TYPE_CHECKING:
     from feat2vec.service.store.home import Home
 
 
-class Storage(BaseSettings):
+class StorageSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="FEAT2VEC_", env_ignore_empty=True)
 
     home: Path = Path(".feat2vec")
@@ -24,10 +22,7 @@ class Storage(BaseSettings):
         from feat2vec.service.store.home import Home
 
         urls = self.database_url.get_secret_value(), self.bucket_url.get_secret_value()
-        home = Home(self.home, *urls)
-        # Data that does not fit in memory lies in temporary files, and /tmp may be memory itself.
-        tempfile.tempdir = os.environ.get("TMPDIR") or str(home.path)
-        return home
+        return Home(self.home, *urls)
 
     def environment(self) -> dict[str, str]:
         """The variables that give another process these settings."""
@@ -37,7 +32,7 @@ class Storage(BaseSettings):
         }
 
 
-class ServerSettings(Storage):
+class ServerSettings(StorageSettings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     workers: int = Field(1, ge=1)
@@ -49,7 +44,7 @@ class ServerSettings(Storage):
     compact_after: int = Field(5_000, ge=1)
 
     @model_validator(mode="after")
-    def _never_open_by_accident(self) -> Self:
+    def _require_keys_beyond_loopback(self) -> Self:
         if not (is_loopback(self.host) or self.no_auth or self.keys(writing=False)):
             raise ValueError(
                 f"serving on {self.host} needs FEAT2VEC_READ_KEYS, FEAT2VEC_WRITE_KEYS or --no-auth"
@@ -57,7 +52,7 @@ class ServerSettings(Storage):
         return self
 
     def keys(self, writing: bool) -> list[str]:
-        """A write key also reads."""
+        """The API keys that may write, or that may read. A write key also reads."""
         lists = [self.write_keys] if writing else [self.write_keys, self.read_keys]
         keys = (key.strip() for listed in lists for key in listed.get_secret_value().split(","))
         return [key for key in keys if key]

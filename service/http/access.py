@@ -1,4 +1,4 @@
-"""Who may ask: keys if the server has any, else only pages of its own origin."""
+"""Access control: API keys if the server has any, otherwise same-origin checks."""
 
 from hashlib import sha256
 from urllib.parse import urlsplit
@@ -12,7 +12,7 @@ WRITING = frozenset({"PUT", "PATCH", "DELETE"})
 
 class Access:
     def __init__(self, settings: ServerSettings) -> None:
-        # Looking up digests takes no longer for a nearly right key than for any other.
+        # Compare SHA-256 digests, so that timing reveals nothing about a key.
         self._readers = {sha256(key.encode()).digest() for key in settings.keys(writing=False)}
         self._writers = {sha256(key.encode()).digest() for key in settings.keys(writing=True)}
         self._is_local = is_loopback(settings.host)
@@ -20,7 +20,7 @@ class Access:
 
     def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
         if not self._readers:
-            self._check_site(headers.get(b"host", b""), headers.get(b"origin"))
+            self._check_host_and_origin(headers.get(b"host", b""), headers.get(b"origin"))
         elif path not in PUBLIC and not path.startswith("/static/"):
             scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
             digest = sha256(key.strip()).digest()
@@ -29,8 +29,9 @@ class Access:
             if method in WRITING and digest not in self._writers:
                 raise Forbidden("this key may only read")
 
-    def _check_site(self, host: bytes, origin: bytes | None) -> None:
-        """Any web page can make a browser call loopback, even under a name of its own."""
+    def _check_host_and_origin(self, host: bytes, origin: bytes | None) -> None:
+        """Blocks cross-site requests and DNS rebinding, by which a web page could reach
+        loopback."""
         if self._is_local and host != self._last_good_host:
             try:
                 name = urlsplit("//" + host.decode("latin-1")).hostname or ""

@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi import FastAPI
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from feat2vec.model.errors import NotFound
-from feat2vec.service.http.errors import NotAllowed, error_body
+from feat2vec.model.errors import Feat2VecError
+from feat2vec.service.http.errors import handle_error
 from feat2vec.service.http.middleware import RequestMiddleware
 from feat2vec.service.http.routes import embed, pages, records, similar, status
 from feat2vec.service.http.worker import Worker
@@ -33,8 +33,9 @@ ROUTERS = (
 def create_app() -> RequestMiddleware:
     settings = ServerSettings()
     worker, log = Worker(settings), AccessLog()
+    worker.home.use_for_temporary_files()  # uvicorn calls this once in each worker process
 
-    async def keep_house() -> None:
+    async def flush_periodically() -> None:
         while True:
             worker.metrics.flush(worker.follower)
             log.flush()
@@ -43,22 +44,23 @@ def create_app() -> RequestMiddleware:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         ann.use_one_thread()
-        sys.setswitchinterval(0.001)  # how long a pool's thread can keep the loop waiting
+        sys.setswitchinterval(0.001)  # how long a pool thread may hold the GIL from the loop
         gc.freeze()
         gc.set_threshold(50_000)  # batches make many objects and hardly any cycles
         worker.follower.start()
-        housekeeping = asyncio.create_task(keep_house())
+        flushing = asyncio.create_task(flush_periodically())
         yield
-        housekeeping.cancel()
+        flushing.cancel()
         worker.follower.stop()
         log.flush()
 
+    handled = (Feat2VecError, HTTPException, RequestValidationError, Exception)
     app = FastAPI(
         title="feat2vec",
         version=version("feat2vec"),
         routes=[route for router in ROUTERS for route in router.routes],
         lifespan=lifespan,
-        exception_handlers={HTTPException: _no_such_route},
+        exception_handlers=dict.fromkeys(handled, handle_error),
         redirect_slashes=False,
         docs_url=None,
         redoc_url=None,
@@ -66,9 +68,3 @@ def create_app() -> RequestMiddleware:
     app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     app.openapi()["security"] = [{"key": []}, {}]
     return RequestMiddleware(app, worker, settings, log)
-
-
-async def _no_such_route(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    kind = NotAllowed if error.status_code == 405 else NotFound
-    return JSONResponse(error_body(kind(f"{error.detail}: see /docs")), error.status_code)

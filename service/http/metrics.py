@@ -17,7 +17,7 @@ _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.2
 
 
 class Metrics:
-    """Requests only add to plain counts; `flush` hands those to the slower library."""
+    """Requests update plain counters; `flush` copies them to the slower Prometheus client."""
 
     def __init__(self) -> None:
         own: dict[str, Any] = {"namespace": "feat2vec", "registry": None}
@@ -33,7 +33,7 @@ class Metrics:
         self._values = Counter("values", "Field values in queries", ["table", "field"], **own)
         self._unknown = Counter(
             "unknown_values",
-            "Those with a part that the model never saw",
+            "Field values in queries with a token that the model never saw",
             ["table", "field"],
             **own,
         )
@@ -60,6 +60,7 @@ class Metrics:
 
 
 def exposition() -> bytes:
+    """All workers' metrics in Prometheus's text format, without the gauges of dead workers."""
     for file in Path(os.environ["PROMETHEUS_MULTIPROC_DIR"]).glob("gauge_live*.db"):
         pid = int(file.stem.rpartition("_")[2])
         try:

@@ -1,4 +1,4 @@
-"""The one layer around every request: access, errors, request ids, metrics and the log."""
+"""Middleware around every request: access control, request ids, errors, metrics and the log."""
 
 import itertools
 import logging
@@ -12,7 +12,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from feat2vec.model.errors import Feat2VecError
 from feat2vec.service.http.access import Access
-from feat2vec.service.http.routing import JsonRoute, send_error
+from feat2vec.service.http.errors import error_response
+from feat2vec.service.http.routing import HotRoute
 from feat2vec.service.http.worker import Worker
 from feat2vec.service.logs import AccessLog
 from feat2vec.service.settings import ServerSettings
@@ -30,11 +31,8 @@ class RequestMiddleware:
         self._access = Access(settings)
         prefix = secrets.token_hex(6).encode()
         self._new_ids = (b"%s-%x" % (prefix, number) for number in itertools.count())
-        # Searches skip FastAPI's own layers, which would cost as much as they do.
-        self._direct = {
-            route.path: route
-            for route in app.routes
-            if isinstance(route, JsonRoute) and route.methods == {"POST"}
+        self._hot_routes = {
+            route.path: route for route in app.routes if isinstance(route, HotRoute)
         }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,9 +54,9 @@ class RequestMiddleware:
         scope["worker"], scope["header"] = self._worker, headers
         try:
             self._access.check(method, scope["path"], headers)
-            if method == "POST" and (route := self._direct.get(scope["path"])):
+            if method == "POST" and (route := self._hot_routes.get(scope["path"])):
                 scope["route"] = route
-                await route.handle(scope, receive, send_with_id)
+                await route.run(scope, receive, send_with_id)
             else:
                 await self._app(scope, receive, send_with_id)
         except Exception as error:
@@ -66,7 +64,7 @@ class RequestMiddleware:
                 extra = {"request_id": request_id.decode()}
                 logging.getLogger("feat2vec").exception("a request failed", extra=extra)
             if not status:
-                await send_error(send_with_id, error)
+                await error_response(error)(scope, receive, send_with_id)
         seconds = perf_counter() - started
         path = scope["route"].path_format if "route" in scope else "other"
         method = method if method in _METHODS else "other"

@@ -1,25 +1,71 @@
-"""A lean FastAPI route. FastAPI reads the endpoint's signature for OpenAPI; this class runs it
-with orjson and one pydantic call, and without dependency injection."""
+"""Route classes, and the reading and writing of JSON bodies within the size limits.
 
-from functools import cached_property
-from typing import Any
+Use `ApiRoute`, an ordinary FastAPI route, for new endpoints. `HotRoute` bypasses FastAPI for the
+few endpoints on which its overhead would cost as much as the work itself.
+"""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
 
 import numpy as np
 import orjson
 import pydantic
+from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
-from starlette.requests import Request
+from starlette.datastructures import MutableHeaders
 from starlette.types import Receive, Scope, Send
 
-from feat2vec.model.errors import BadInput, Feat2VecError, TooLarge, first_problem, show
+from feat2vec.model.errors import BadInput, TooLarge, first_problem, show
 from feat2vec.model.limits import LIMITS
-from feat2vec.service.http.errors import HEADERS, NotAllowed, error_body, status_of
 from feat2vec.service.http.worker import Worker
 
-SMALL_BODY = 16 << 10
+MAX_INLINE_BODY_BYTES = 16 << 10
 
 
-class Call(Request):
+async def _current_worker(request: Request) -> Worker:
+    worker: Worker = request.scope["worker"]
+    return worker
+
+
+CurrentWorker = Annotated[Worker, Depends(_current_worker)]
+
+
+class ApiRoute(APIRoute):
+    """A FastAPI route whose body is size-limited, and parsed as JSON whatever its Content-Type
+    (`curl -d` sends a form's)."""
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] == "HEAD":  # older FastAPI versions answer 405; uvicorn drops the body
+            scope = {**scope, "method": "GET"}
+        await super().handle(scope, receive, send)
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+
+        async def with_parsed_body(request: Request) -> Response:
+            # Read first, as FastAPI turns any error raised during its own reading into a 400.
+            body = await _read_body(request.scope, request.receive)
+            MutableHeaders(scope=request.scope)["content-type"] = "application/json"
+            return await handler(_ParsedRequest(request, body))
+
+        return handler if self.body_field is None else with_parsed_body
+
+
+class _ParsedRequest(Request):
+    def __init__(self, request: Request, body: bytes) -> None:
+        super().__init__(request.scope, request.receive)
+        self._raw, self._parsed = body, _parse_json(body)
+
+    async def body(self) -> bytes:
+        return self._raw
+
+    async def json(self) -> Any:
+        return self._parsed
+
+
+class HotRequest(Request):
+    """The request of a `HotRoute`, which has no `Depends` to get the worker from."""
+
     @property
     def worker(self) -> Worker:
         worker: Worker = self.scope["worker"]
@@ -27,43 +73,40 @@ class Call(Request):
 
     @property
     def is_small(self) -> bool:
-        """Whether its body is little enough work for the event loop."""
-        return bool(self.scope["body_size"] <= SMALL_BODY)
+        """Whether the body is small enough to be processed on the event loop."""
+        return bool(self.scope["body_size"] <= MAX_INLINE_BODY_BYTES)
 
 
-class JsonRoute(APIRoute):
-    """For endpoints that take a `call`, path parameters as text, and at most a `body`."""
+class HotRoute(APIRoute):
+    """A POST route that `RequestMiddleware` runs directly; FastAPI only documents it.
 
-    @cached_property
-    def _body_type(self) -> type[pydantic.BaseModel] | None:
-        return self.endpoint.__annotations__.get("body")
+    The endpoint must be `(request: HotRequest, body: SomeModel)` and return a dict.
+    """
 
-    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, endpoint, **options)
+        parameters = endpoint.__annotations__.keys() - {"return"}
+        if parameters != {"request", "body"} or self.dependencies or self.methods != {"POST"}:
+            raise TypeError(f"{path}: a HotRoute is a POST that takes only `request` and `body`")
+        self._body_type: type[pydantic.BaseModel] = endpoint.__annotations__["body"]
+
+    async def run(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            if scope["method"].replace("HEAD", "GET") not in (self.methods or ()):
-                raise NotAllowed(f"{scope['method']} is not allowed here")
-            arguments = dict(scope.get("path_params", ()))
-            if self._body_type is not None:
-                arguments["body"] = _validate(self._body_type, await _read_body(scope, receive))
-            answer = await self.endpoint(Call(scope), **arguments)
-        except Feat2VecError as error:
-            await send_error(send, error)
-        else:
-            await send_json(send, 200, answer)
+            body = self._body_type.model_validate(_parse_json(await _read_body(scope, receive)))
+        except pydantic.ValidationError as error:
+            raise first_problem(error) from None
+        answer = await self.endpoint(request=HotRequest(scope), body=body)
+        content = orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+        length = b"%d" % len(content)
+        headers = [(b"content-type", b"application/json"), (b"content-length", length)]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": content})
 
 
-async def send_error(send: Send, error: Exception) -> None:
-    if not isinstance(error, Feat2VecError):
-        error = Feat2VecError("the server failed: its log has the cause under this request's id")
-    await send_json(send, status_of(error), error_body(error))
-
-
-async def send_json(send: Send, status: int, answer: Any) -> None:
-    body = orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
-    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-    headers += HEADERS.get(status, ())
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
+def json_response(answer: Any) -> Response:
+    """Serialises with orjson, which handles NumPy arrays and skips FastAPI's output validation."""
+    content = orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+    return Response(content, media_type="application/json")
 
 
 async def _read_body(scope: Scope, receive: Receive) -> bytes:
@@ -81,25 +124,23 @@ async def _read_body(scope: Scope, receive: Receive) -> bytes:
     raise TooLarge(f"the body is larger than {LIMITS.body_bytes >> 20} MiB")
 
 
-def _check_parts(body: bytes) -> None:
-    """Before parsing, which turns each few bytes such as `{},` into a hundred."""
+def _check_value_counts(body: bytes) -> None:
+    """Limits the number of JSON values before parsing, as `{},` takes 100 bytes once parsed."""
     values, keys = body.count(b","), sum(map(body.count, (b":", b"[", b"{")))
     if values > LIMITS.body_values or keys > LIMITS.body_keys:
-        marks = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
-        outside_texts = marks[~np.logical_xor.accumulate(marks == ord('"'))].tobytes()
-        if outside_texts.count(b",") > LIMITS.body_values:
+        characters = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+        outside_strings = characters[~np.logical_xor.accumulate(characters == ord('"'))].tobytes()
+        if outside_strings.count(b",") > LIMITS.body_values:
             raise TooLarge(f"the body holds more than {LIMITS.body_values:,} values")
-        if sum(map(outside_texts.count, (b":", b"[", b"{"))) > LIMITS.body_keys:
+        if sum(map(outside_strings.count, (b":", b"[", b"{"))) > LIMITS.body_keys:
             raise TooLarge(f"the body holds more than {LIMITS.body_keys:,} keys, lists and objects")
 
 
-def _validate(shape: type[pydantic.BaseModel], body: bytes) -> pydantic.BaseModel:
+def _parse_json(body: bytes) -> Any:
     if len(body) > LIMITS.body_keys:
-        _check_parts(body)
+        _check_value_counts(body)
     try:
-        return shape.model_validate(orjson.loads(body))
+        return orjson.loads(body)
     except orjson.JSONDecodeError as error:
         near = show(body[max(error.pos - 30, 0) : error.pos + 15].decode(errors="replace"))
         raise BadInput(f"the body is not valid JSON near {near} ({error.msg})") from None
-    except pydantic.ValidationError as error:
-        raise first_problem(error) from None

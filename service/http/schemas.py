@@ -1,11 +1,11 @@
-"""The shapes of requests, answers and errors. Answers are described here, but built as dicts."""
+"""Request and response models. Responses are built as dicts; their models only feed OpenAPI."""
 
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from feat2vec.model.limits import LIMITS
-from feat2vec.service.search.query import Addressed, Query, RawRecord
+from feat2vec.query import Query, RawRecord, VersionedRequest
 
 _FILM = {"title": "Toy Story", "year": 1995, "genres": ["Animation", "Comedy"]}
 
@@ -21,12 +21,12 @@ class Similar(Query):
     )
 
 
-class Batch(Addressed):
+class Batch(VersionedRequest):
     model_config = _examples({"queries": [{"table": "movies", "id": "1"}]})
     queries: list[Query] = Field(max_length=LIMITS.queries)
 
 
-class Put(Addressed):
+class Put(VersionedRequest):
     model_config = _examples({"records": [{"id": "new-film", **_FILM}]})
     records: list[RawRecord] = Field(max_length=LIMITS.records)
 
@@ -36,7 +36,7 @@ class Records(Put):
     table: str | None = None
 
 
-class Browse(Addressed):
+class Browse(VersionedRequest):
     model_config = _examples({"table": "movies", "text": "toy story"})
     table: str | None = None
     text: str = Field("", max_length=256, description="An id, or part of any value.")
@@ -94,15 +94,15 @@ class Predictions(Answer):
     data: list[Prediction]
 
 
-class Written(Answer):
+class WriteAnswer(Answer):
     revision: int
 
 
-class Upserted(Written):
+class Upserted(WriteAnswer):
     upserted: int
 
 
-class Deleted(Written):
+class Deleted(WriteAnswer):
     deleted: int
 
 
@@ -120,7 +120,7 @@ class Matches(Answer):
     data: list[Match]
 
 
-class Patched(Written, Stored):
+class Patched(WriteAnswer, Stored):
     pass
 
 

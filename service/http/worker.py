@@ -1,4 +1,4 @@
-"""What one server process holds, and how a request gets a snapshot that is fresh enough."""
+"""The state of one server process: its thread pools, and the snapshot that requests read."""
 
 import asyncio
 import time
@@ -20,21 +20,21 @@ Result = TypeVar("Result")
 WAIT_SECONDS = 5.0
 
 
-class Pool:
-    """Threads behind a queue that refuses work rather than grow."""
+class BoundedThreadPool:
+    """A thread pool that raises `Overloaded` (429) once `queue_size` jobs are pending."""
 
     def __init__(self, threads: int, queue_size: int) -> None:
         self._executor = ThreadPoolExecutor(threads, initializer=ann.use_one_thread)
-        self._room = queue_size
+        self._free_slots = queue_size
 
     async def run(self, job: Callable[..., Result], *arguments: Any) -> Result:
-        if self._room == 0:
+        if self._free_slots == 0:
             raise Overloaded("too many requests are waiting: try again shortly")
-        self._room -= 1
+        self._free_slots -= 1
         try:
             return await asyncio.get_running_loop().run_in_executor(self._executor, job, *arguments)
         finally:
-            self._room += 1
+            self._free_slots += 1
 
 
 class Worker:
@@ -42,20 +42,38 @@ class Worker:
         self.home = settings.open()
         self.follower = Follower(self.home, settings.compact_after)
         self.metrics = Metrics()
-        # Apart, so that a slow database or a queue of images delays only its own kind.
-        self.database = Pool(4, settings.queue_size)
-        self.compute = Pool(2, settings.queue_size)
-        self.deep = Pool(32, settings.queue_size)
-        self._beacon = SharedRevision(self.home)
+        # Separate pools, so that a slow database or a backlog of images delays no other work.
+        self._database_pool = BoundedThreadPool(4, settings.queue_size)
+        self._compute_pool = BoundedThreadPool(2, settings.queue_size)
+        self._deep_pool = BoundedThreadPool(32, settings.queue_size)
+        self._shared_revision = SharedRevision(self.home)
         self._announced = 0
         self._catching_up: asyncio.Future[None] | None = None
 
+    async def run(
+        self,
+        job: Callable[..., Result],
+        *arguments: Any,
+        is_deep: bool = False,
+        is_cheap: bool = False,
+        uses_database: bool = False,
+    ) -> Result:
+        """Runs a request's work in the thread pool for its kind. `is_deep` work runs a neural
+        network. `is_cheap` work stays on the event loop, as a thread switch would cost more."""
+        if is_deep:
+            return await self._deep_pool.run(job, *arguments)
+        if uses_database:
+            return await self._database_pool.run(job, *arguments)
+        if is_cheap:
+            return job(*arguments)
+        return await self._compute_pool.run(job, *arguments)
+
     async def snapshot(self, model: str | None = None, min_revision: int | None = None) -> Snapshot:
-        """One that holds every write acknowledged on this host, unless the database is down."""
+        """A snapshot with every write acknowledged on this host, unless the database is down."""
         snapshot = self.follower.snapshot
         if snapshot is None:
             raise Unavailable(self.follower.problem)
-        if snapshot.revision < (announced := self._beacon.read()):
+        if snapshot.revision < (announced := self._shared_revision.read()):
             snapshot = await self._catch_up(announced)
         if min_revision is not None and snapshot.revision < min_revision:
             snapshot = await self._wait_for(min_revision)
@@ -63,10 +81,10 @@ class Worker:
         return snapshot
 
     def publish(self, revision: int) -> None:
-        """Makes a committed write visible to this worker, and owed by the others."""
+        """Applies a committed write here, and makes the host's other workers catch up to it."""
         with suppress(Unavailable):
             self.follower.catch_up(revision)
-        self._beacon.announce(revision)
+        self._shared_revision.announce(revision)
 
     async def _catch_up(self, revision: int) -> Snapshot:
         if self._catching_up is None or self._announced < revision:

@@ -1,7 +1,7 @@
-"""Nearest neighbours among fixed vectors: exact when they are few, through FAISS when many.
+"""Nearest-neighbour search over fixed vectors: brute force for few, FAISS for many.
 
-FAISS proposes candidates from compressed codes, by whichever way is cheapest: a graph, the nearest
-of its inverted lists, or a scan. Their scores always come from the full vectors.
+FAISS finds candidates from quantised vectors by the cheapest of HNSW, IVF and a full scan. The
+candidates are then rescored with the full-precision vectors.
 """
 
 from collections.abc import Callable
@@ -15,42 +15,57 @@ import orjson
 
 from feat2vec.model.arrays.types import Floats, Ints, Mask
 
-EXACT_ROWS = 10_000
-"""Up to this many vectors, nothing is built."""
-EXACT_SELECTION = 600
-ROWS_PER_GRAPH_STEP = 150
-"""A scan reads this many codes in the time that the graph takes for one unit of effort."""
-LISTS_OVERHEAD = 6000
-"""And this many in the time that a search of the lists takes to start."""
-COARSE = 3
-"""So many times the candidates are taken from the lists, whose codes have four bits, not eight."""
-MOST_PACKED_BYTES = 8 << 20
+MAX_EXACT_ROWS = 10_000
+"""Up to this many vectors, no FAISS index is built and search is brute force."""
+MAX_EXACT_SELECTION = 600
+"""A filter that passes at most this many rows is searched by brute force."""
+HNSW_COST_PER_EF = 150
+"""Cost of one unit of HNSW's efSearch, in rows scanned."""
+IVF_FIXED_COST = 6000
+"""Fixed cost of an IVF search, in rows scanned."""
+IVF_OVERSAMPLING = 3
+"""IVF fetches this many times the candidates, as its 4-bit codes are coarser than HNSW's 8."""
+MAX_SUBINDEX_BYTES = 8 << 20
+"""Size limit of the 8-bit index that is cached for the rows of one recurring filter."""
 
-Approach = Literal["near", "far", "exact"]
-"""`near` is for a whole record of the same table; `far` for queries unlike any stored vector,
-such as a partial record or a user."""
-Proposal = tuple[Ints, Floats]
-"""Candidates, best first, and the scores that their codes give."""
+SearchMode = Literal["in_distribution", "out_of_distribution", "exact"]
+"""`in_distribution` queries resemble the indexed vectors (a whole record of the same table).
+`out_of_distribution` ones (a partial record, a user) need a higher nprobe and cannot use HNSW."""
+Candidates = tuple[Ints, Floats]
+"""Rows, best first, and their approximate scores from the quantised vectors."""
 Visible = Callable[[Ints], Mask]
-"""Which of some rows may be returned."""
+"""Maps rows to a mask of those that may be returned (not deleted, not excluded)."""
 
 
-class Effort(NamedTuple):
-    """What it takes to find ten neighbours, measured when the index is built."""
+_STORED_KEYS = ("graph_steps", "near_lists", "far_lists")
+"""The JSON keys of `SearchParams` in index files. Saved models hold them, so they cannot change."""
 
-    graph_steps: int | None
-    near_lists: int
-    far_lists: int
+
+class SearchParams(NamedTuple):
+    """The efSearch and nprobe that reach the target recall@10, tuned when the index is built.
+    `ef_search` is None if there is no HNSW index."""
+
+    ef_search: int | None
+    nprobe_in_distribution: int
+    nprobe_out_of_distribution: int
+
+    @classmethod
+    def load(cls, path: Path) -> "SearchParams":
+        stored = orjson.loads(path.read_bytes())
+        return cls(*(stored[key] for key in _STORED_KEYS))
+
+    def save(self, path: Path) -> None:
+        path.write_bytes(orjson.dumps(dict(zip(_STORED_KEYS, self))))
 
 
 class Selection:
-    """The rows that pass a filter."""
+    """The rows that pass a filter, with cached structures for searching only those."""
 
     def __init__(self, mask: Mask) -> None:
         self.mask = mask
         self.count = int(np.count_nonzero(mask))
         self.scans = 0
-        self.packed: Any = None
+        self.subindex: Any = None
 
     @cached_property
     def rows(self) -> Ints:
@@ -62,16 +77,18 @@ class Selection:
 
 
 class Index:
+    """Searches `vectors`, through the FAISS files beside `path` if there are any."""
+
     def __init__(self, vectors: Floats, path: Path | None = None) -> None:
         self.vectors = vectors
-        self._lists: Any = None
-        self._graph: Any = None
+        self._ivf: Any = None
+        self._hnsw: Any = None
         if path is not None and path.with_suffix(".lists").exists():
-            self._effort = Effort(**orjson.loads(path.with_suffix(".json").read_bytes()))
-            self._lists = faiss.read_index(str(path.with_suffix(".lists")))
-            self._list_count = self._lists.nlist
-            if self._effort.graph_steps is not None:
-                self._graph = faiss.read_index(
+            self._params = SearchParams.load(path.with_suffix(".json"))
+            self._ivf = faiss.read_index(str(path.with_suffix(".lists")))
+            self._nlist = self._ivf.nlist
+            if self._params.ef_search is not None:
+                self._hnsw = faiss.read_index(
                     str(path.with_suffix(".graph")), faiss.IO_FLAG_MMAP_IFC
                 )
 
@@ -79,39 +96,39 @@ class Index:
         self,
         query: Floats,
         k: int,
-        among: Selection | None = None,
+        selection: Selection | None = None,
         visible: Visible | None = None,
-        hidden: int = 0,
-        approach: Approach = "far",
+        expected_hidden: int = 0,
+        mode: SearchMode = "out_of_distribution",
     ) -> tuple[Ints, Floats]:
-        """The best k rows, best first and ties by row. `hidden` guesses how many of the best
-        are not visible."""
-        count = len(self.vectors) if among is None else among.count
-        width = k + k // 4 + 3 + hidden
+        """The best k rows and their scores, best first and ties by row. `expected_hidden` estimates
+        how many top rows `visible` will reject, so that enough are fetched at once."""
+        count = len(self.vectors) if selection is None else selection.count
+        candidates = k + k // 4 + 3 + expected_hidden
         while (
-            self._lists is not None
-            and approach != "exact"
-            and count > max(EXACT_SELECTION, 8 * width)
+            self._ivf is not None
+            and mode != "exact"
+            and count > max(MAX_EXACT_SELECTION, 8 * candidates)
         ):
-            nearby = self._nearby(query, width, among, approach)
-            rows, guesses = nearby or self._scan(query, width, among)
+            found = self._search_then_filter(query, candidates, selection, mode)
+            rows, approximate = found or self._scan(query, candidates, selection)
             scores = np.vecdot(self.vectors.take(rows, axis=0), query)
-            doubt = _best_beyond(scores, guesses) if len(rows) > k else np.inf
+            bound = _unseen_score_bound(scores, approximate) if len(rows) > k else np.inf
             if visible is not None:
                 rows, scores = rows[shown := visible(rows)], scores[shown]
             best = np.lexsort((rows, -scores))[:k]
-            if len(best) == k and scores[best[-1]] > doubt:
+            if len(best) == k and scores[best[-1]] > bound:
                 return rows[best], scores[best]
-            width *= 4
-        rows, scores = self.contenders(query, k, among, visible)
+            candidates *= 4
+        rows, scores = self.exact_candidates(query, k, selection, visible)
         order = np.argsort(-scores, kind="stable")[:k]
         return rows[order], scores[order]
 
-    def contenders(
-        self, query: Floats, k: int, among: Selection | None, visible: Visible | None
+    def exact_candidates(
+        self, query: Floats, k: int, selection: Selection | None, visible: Visible | None
     ) -> tuple[Ints, Floats]:
-        """By brute force, every row that scores as well as the k-th."""
-        rows = np.arange(len(self.vectors)) if among is None else among.rows
+        """By brute force, the best k rows and all that tie with the k-th, unsorted."""
+        rows = np.arange(len(self.vectors)) if selection is None else selection.rows
         if visible is not None:
             rows = rows[visible(rows)]
         if len(rows) * 4 < len(self.vectors):
@@ -123,77 +140,91 @@ class Index:
         best = (scores >= np.partition(scores, -k)[-k]).nonzero()[0]
         return rows[best], scores[best]
 
-    def _nearby(
-        self, query: Floats, width: int, among: Selection | None, approach: Approach
-    ) -> Proposal | None:
-        """Filters the query's own neighbours. If too few of them pass, the filter's records lie
-        elsewhere, where this would miss most of them: then a scan has to answer."""
-        effort, total = self._effort, len(self.vectors)
-        asked = width if among is None else int(1.25 * width * total / among.count)
-        more = max(asked / 15, 1) ** 0.5
-        probes = int((effort.near_lists if approach == "near" else effort.far_lists) * more)
-        lists_cost = LISTS_OVERHEAD + total * probes / self._list_count + 60 * asked
-        scan_cost = among.count if among and self._can_pack(among) else LISTS_OVERHEAD + total
-        steps = max((least := effort.graph_steps or 0) + asked - 15, int(least * more))
-        graph_cost = steps * ROWS_PER_GRAPH_STEP if self._graph and approach == "near" else np.inf
-        if graph_cost < min(lists_cost, scan_cost):
-            rows, guesses = _search(self._graph, query, asked, graph_parameters(steps))
-        elif lists_cost < scan_cost:
-            rows, guesses = _search(self._lists, query, COARSE * asked, _list_parameters(probes))
-            width *= COARSE
+    def _search_then_filter(
+        self, query: Floats, candidates: int, selection: Selection | None, mode: SearchMode
+    ) -> Candidates | None:
+        """Searches HNSW or IVF, then applies the filter. Returns None if a scan is cheaper, or if
+        too few candidates pass: the filter's rows then lie far from the query, and recall would be
+        low."""
+        params, total = self._params, len(self.vectors)
+        fetched = (
+            candidates if selection is None else int(1.25 * candidates * total / selection.count)
+        )
+        # The parameters were tuned for about 15 candidates; more need a wider search.
+        growth = max(fetched / 15, 1) ** 0.5
+        is_typical = mode == "in_distribution"
+        nprobe = params.nprobe_in_distribution if is_typical else params.nprobe_out_of_distribution
+        nprobe = int(nprobe * growth)
+        ivf_cost = IVF_FIXED_COST + total * nprobe / self._nlist + 60 * fetched
+        scan_cost = (
+            selection.count
+            if selection and self._fits_subindex(selection)
+            else IVF_FIXED_COST + total
+        )
+        ef_search = max((tuned := params.ef_search or 0) + fetched - 15, int(tuned * growth))
+        hnsw_cost = ef_search * HNSW_COST_PER_EF if self._hnsw and is_typical else np.inf
+        if hnsw_cost < min(ivf_cost, scan_cost):
+            rows, approximate = _search(self._hnsw, query, fetched, hnsw_parameters(ef_search))
+        elif ivf_cost < scan_cost:
+            rows, approximate = _search(
+                self._ivf, query, IVF_OVERSAMPLING * fetched, _ivf_parameters(nprobe)
+            )
+            candidates *= IVF_OVERSAMPLING
         else:
             return None
         if rows[-1] < 0:
             return None
-        if among is not None:
-            passing = among.mask[rows].nonzero()[0][:width]
-            rows, guesses = rows[passing], guesses[passing]
-        return (rows, guesses) if len(rows) == width else None
+        if selection is not None:
+            passing = selection.mask[rows].nonzero()[0][:candidates]
+            rows, approximate = rows[passing], approximate[passing]
+        return (rows, approximate) if len(rows) == candidates else None
 
-    def _scan(self, query: Floats, width: int, among: Selection | None) -> Proposal:
-        if among is not None:
-            among.scans += 1
-            if among.scans == 2 and self._can_pack(among):  # what came twice will come again
-                packed = faiss.index_factory(len(query), "SQ8", faiss.METRIC_INNER_PRODUCT)
-                packed.train(vectors := self.vectors.take(among.rows, axis=0))
-                packed.add(vectors)
-                among.packed = packed
-            if among.packed is not None:
-                rows, guesses = _search(among.packed, query, width)
-                return among.rows[rows], guesses
-        every_list = faiss.SearchParametersIVF(
-            nprobe=self._list_count, sel=among and among.selector
+    def _scan(self, query: Floats, candidates: int, selection: Selection | None) -> Candidates:
+        """Scores the quantised vector of every selected row."""
+        if selection is not None:
+            selection.scans += 1
+            # A filter that is used twice is likely to recur, so give its rows their own index.
+            if selection.scans == 2 and self._fits_subindex(selection):
+                subindex = faiss.index_factory(len(query), "SQ8", faiss.METRIC_INNER_PRODUCT)
+                subindex.train(vectors := self.vectors.take(selection.rows, axis=0))
+                subindex.add(vectors)
+                selection.subindex = subindex
+            if selection.subindex is not None:
+                rows, approximate = _search(selection.subindex, query, candidates)
+                return selection.rows[rows], approximate
+        all_lists = faiss.SearchParametersIVF(
+            nprobe=self._nlist, sel=selection and selection.selector
         )
-        rows, guesses = _search(self._lists, query, COARSE * width, every_list)
-        return rows[rows >= 0], guesses[rows >= 0]
+        rows, approximate = _search(self._ivf, query, IVF_OVERSAMPLING * candidates, all_lists)
+        return rows[rows >= 0], approximate[rows >= 0]
 
-    def _can_pack(self, among: Selection) -> bool:
-        return among.count * len(self.vectors.T) <= MOST_PACKED_BYTES
+    def _fits_subindex(self, selection: Selection) -> bool:
+        return selection.count * len(self.vectors.T) <= MAX_SUBINDEX_BYTES
 
 
-def _best_beyond(scores: Floats, guesses: Floats) -> float:
-    """The score that a row which was not proposed might have: that of the last few that were, and
-    as much again as their codes have erred."""
-    errors, last = (scores - guesses).tolist(), scores[-1 - len(scores) // 8 :].tolist()
+def _unseen_score_bound(scores: Floats, approximate: Floats) -> float:
+    """Estimates the best true score of any row outside the candidates: the mean score of the last
+    candidates plus the quantisation error seen. A k-th result below it means: search wider."""
+    errors, last = (scores - approximate).tolist(), scores[-1 - len(scores) // 8 :].tolist()
     return float(sum(last) / len(last) + (max(errors) - min(errors)) / 2 + 1e-6)
 
 
 def use_one_thread() -> None:
-    """For the calling thread: one query is too little work to share out."""
+    """Turns off FAISS's OpenMP in the calling thread: one query is too small to parallelise."""
     faiss.omp_set_num_threads(1)
 
 
-def _search(index: Any, query: Floats, k: int, parameters: Any = None) -> Proposal:
+def _search(index: Any, query: Floats, k: int, parameters: Any = None) -> Candidates:
     scores, rows, pointer = np.empty(k, np.float32), np.empty(k, np.int64), faiss.swig_ptr
     index.search_c(1, pointer(query), k, pointer(scores), pointer(rows), parameters)
     return rows, scores
 
 
 @lru_cache(1024)
-def graph_parameters(steps: int) -> Any:
-    return faiss.SearchParametersHNSW(efSearch=steps)
+def hnsw_parameters(ef_search: int) -> Any:
+    return faiss.SearchParametersHNSW(efSearch=ef_search)
 
 
 @lru_cache(1024)
-def _list_parameters(probes: int) -> Any:
-    return faiss.SearchParametersIVF(nprobe=probes)
+def _ivf_parameters(nprobe: int) -> Any:
+    return faiss.SearchParametersIVF(nprobe=nprobe)

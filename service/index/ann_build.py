@@ -1,5 +1,8 @@
-"""Writes the FAISS files beside a safetensors file of `vectors` and sample `probes`, and measures
-how hard each has to be searched."""
+"""Builds the FAISS indexes for a segment file, and tunes their nprobe and efSearch.
+
+The file holds `vectors`, and sample queries under `probes`. The results are written beside it:
+`.lists` (IVF), `.graph` (HNSW) and `.json` (the tuned parameters).
+"""
 
 import math
 import sys
@@ -8,85 +11,88 @@ from typing import Any
 
 import faiss
 import numpy as np
-import orjson
 
 from feat2vec.model.arrays.disk import slices
 from feat2vec.model.arrays.files import map_arrays
 from feat2vec.model.arrays.types import Floats, Ints
-from feat2vec.service.index.ann import ROWS_PER_GRAPH_STEP, Effort, graph_parameters
+from feat2vec.service.index.ann import HNSW_COST_PER_EF, SearchParams, hnsw_parameters
 
-GRAPH_RECALL, LISTS_RECALL = 0.985, 0.992
-"""The lists' coarse codes lose a little more."""
-STORED_PROBES = 600
+HNSW_RECALL, IVF_RECALL = 0.985, 0.992
+"""Target recall@10. IVF's is higher because its 4-bit codes lose some more after tuning."""
+SAMPLED_VECTORS = 600
+"""How many indexed vectors serve as in-distribution queries for tuning."""
 NEIGHBOURS = 11
-"""A stored vector finds itself first, which says nothing about the index."""
+"""Ten, plus one because an indexed vector always finds itself."""
 
 
-def build(path: Path, has_graph: bool) -> None:
+def build(path: Path, with_hnsw: bool) -> None:
     arrays, random = map_arrays(path), np.random.default_rng(0)
     vectors = arrays["vectors"]
-    near, far = (
+    # Queries from inside the distribution of the indexed vectors, and from outside it.
+    inside, outside = (
         queries[queries.any(axis=1)]
-        for queries in (vectors[random.choice(len(vectors), STORED_PROBES)], arrays["probes"])
+        for queries in (vectors[random.choice(len(vectors), SAMPLED_VECTORS)], arrays["probes"])
     )
     scores, truth = faiss.knn(
-        np.vstack([near, far]), vectors, NEIGHBOURS, faiss.METRIC_INNER_PRODUCT
+        np.vstack([inside, outside]), vectors, NEIGHBOURS, faiss.METRIC_INNER_PRODUCT
     )
-    lists = _lists(vectors, random)
-    faiss.write_index(lists, str(path.with_suffix(".lists")))
-    steps = None
-    if has_graph:
-        graph = _graph(vectors)
-        faiss.write_index(graph, str(path.with_suffix(".graph")))
-        steps = _least_steps(graph, vectors, near, scores[: len(near), -1:])
-    probes = _least_probes(lists, near, vectors[truth[: len(near)]])
-    far_probes = max(_least_probes(lists, far, vectors[truth[len(near) :]]), probes)
-    effort = Effort(steps, probes, far_probes)
-    path.with_suffix(".json").write_bytes(orjson.dumps(effort._asdict()))
+    ivf = _build_ivf(vectors, random)
+    faiss.write_index(ivf, str(path.with_suffix(".lists")))
+    ef_search = None
+    if with_hnsw:
+        hnsw = _build_hnsw(vectors)
+        faiss.write_index(hnsw, str(path.with_suffix(".graph")))
+        ef_search = _tune_ef_search(hnsw, vectors, inside, scores[: len(inside), -1:])
+    nprobe = _tune_nprobe(ivf, inside, vectors[truth[: len(inside)]])
+    nprobe_outside = max(_tune_nprobe(ivf, outside, vectors[truth[len(inside) :]]), nprobe)
+    SearchParams(ef_search, nprobe, nprobe_outside).save(path.with_suffix(".json"))
 
 
-def _lists(vectors: Floats, random: np.random.Generator) -> Any:
-    """Clusters, in which four bits say how each number differs from the centre's."""
-    count, dim = math.isqrt(len(vectors)), vectors.shape[1]
-    lists = faiss.index_factory(dim, f"IVF{count},PQ{dim}x4fsr", faiss.METRIC_INNER_PRODUCT)
-    lists.cp.niter, lists.pq.cp.niter = 10, 10
-    lists.train(vectors[np.sort(random.choice(len(vectors), 40 * count, replace=False))])
+def _build_ivf(vectors: Floats, random: np.random.Generator) -> Any:
+    """IVF with √n lists and 4-bit fast-scan product quantisation of the residuals."""
+    nlist, dim = math.isqrt(len(vectors)), vectors.shape[1]
+    ivf = faiss.index_factory(dim, f"IVF{nlist},PQ{dim}x4fsr", faiss.METRIC_INNER_PRODUCT)
+    ivf.cp.niter, ivf.pq.cp.niter = 10, 10
+    ivf.train(vectors[np.sort(random.choice(len(vectors), 40 * nlist, replace=False))])
     for part in slices(len(vectors), 1 << 16):
-        lists.add(vectors[part])
-    return lists
+        ivf.add(vectors[part])
+    return ivf
 
 
-def _graph(vectors: Floats) -> Any:
-    graph = faiss.index_factory(vectors.shape[1], "HNSW24,SQ8", faiss.METRIC_INNER_PRODUCT)
-    graph.hnsw.efConstruction = 160
-    graph.train(vectors)
-    graph.add(vectors)
-    return graph
+def _build_hnsw(vectors: Floats) -> Any:
+    hnsw = faiss.index_factory(vectors.shape[1], "HNSW24,SQ8", faiss.METRIC_INNER_PRODUCT)
+    hnsw.hnsw.efConstruction = 160
+    hnsw.train(vectors)
+    hnsw.add(vectors)
+    return hnsw
 
 
-def _least_probes(lists: Any, queries: Floats, neighbours: Floats) -> int:
-    """So many of a query's nearest lists hold nearly all of its true neighbours."""
+def _tune_nprobe(ivf: Any, queries: Floats, neighbours: Floats) -> int:
+    """The smallest nprobe whose lists hold `IVF_RECALL` of the queries' true neighbours."""
     if not len(queries):
         return 1
-    homes: Ints = lists.quantizer.assign(neighbours[:, 1:].reshape(-1, lists.d), 1)
-    nearness = queries @ lists.quantizer.reconstruct_n().T
-    of_home = np.take_along_axis(nearness, homes.reshape(len(queries), -1), axis=1)
-    places = (nearness[:, None] >= of_home[..., None]).sum(axis=2)
-    return int(np.quantile(places, LISTS_RECALL)) + 1
+    true_lists: Ints = ivf.quantizer.assign(neighbours[:, 1:].reshape(-1, ivf.d), 1)
+    centroid_scores = queries @ ivf.quantizer.reconstruct_n().T
+    true_list_scores = np.take_along_axis(
+        centroid_scores, true_lists.reshape(len(queries), -1), axis=1
+    )
+    ranks = (centroid_scores[:, None] >= true_list_scores[..., None]).sum(axis=2)
+    return int(np.quantile(ranks, IVF_RECALL)) + 1
 
 
-def _least_steps(graph: Any, vectors: Floats, queries: Floats, least_scores: Floats) -> int:
-    steps = 24
-    while len(queries) and steps * ROWS_PER_GRAPH_STEP < len(vectors):
-        _, rows = graph.search(queries, min(steps, 60), params=graph_parameters(steps))
+def _tune_ef_search(hnsw: Any, vectors: Floats, queries: Floats, kth_scores: Floats) -> int:
+    """Raises efSearch until it reaches `HNSW_RECALL`, or costs as much as a full scan."""
+    ef_search = 24
+    while len(queries) and ef_search * HNSW_COST_PER_EF < len(vectors):
+        _, rows = hnsw.search(queries, min(ef_search, 60), params=hnsw_parameters(ef_search))
         scores = np.vecdot(vectors[rows], queries[:, None])
-        found = ((scores >= least_scores - 1e-6) & (rows >= 0)).sum(axis=1)
-        if (np.minimum(found, NEIGHBOURS).mean() - 1) / (NEIGHBOURS - 1) >= GRAPH_RECALL:
+        found = ((scores >= kth_scores - 1e-6) & (rows >= 0)).sum(axis=1)
+        if (np.minimum(found, NEIGHBOURS).mean() - 1) / (NEIGHBOURS - 1) >= HNSW_RECALL:
             break
-        steps = int(steps * 1.15)
-    return steps
+        ef_search = int(ef_search * 1.15)
+    return ef_search
 
 
 if __name__ == "__main__":
-    for file, wants_graph in zip(sys.argv[1::2], sys.argv[2::2]):
-        build(Path(file), wants_graph == "True")
+    for file, with_hnsw in zip(sys.argv[1::2], sys.argv[2::2]):
+        build(Path(file), with_hnsw == "True")

@@ -1,4 +1,4 @@
-"""Keeps one worker's snapshot current: follows writes, compacts, and swaps in new models."""
+"""Keeps one worker's snapshot current: polls the change feed, compacts, and loads new models."""
 
 import logging
 import threading
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from feat2vec.model.errors import Feat2VecError, Unavailable
 from feat2vec.service.index import versions
-from feat2vec.service.index.files import open_base, run_module
+from feat2vec.service.index.files import open_index, run_module
 from feat2vec.service.index.snapshot import Snapshot
 from feat2vec.service.store.catalogue import State
 from feat2vec.service.store.home import Home
@@ -17,7 +17,8 @@ from feat2vec.service.store.locks import Lock
 
 POLL_SECONDS = 0.2
 RETRY_SECONDS = 5.0
-COMPACT_SHARE = 0.02
+MIN_COMPACTION_SHARE = 0.02
+"""Compaction rebuilds the whole index, so it waits until this share of the rows has changed."""
 
 log = logging.getLogger("feat2vec")
 
@@ -29,15 +30,15 @@ class Follower:
         """Why there is no snapshot."""
         self.current_at = time.time()
         self._home, self._compact_after = home, compact_after
-        self._base: Path | None = None
-        self._hold: Lock | None = None
+        self._index_folder: Path | None = None
+        self._index_lock: Lock | None = None
         self._applying = threading.Lock()
         self._stopping = threading.Event()
         self._state: State | None = None
         self._compaction = threading.Thread()
 
     def start(self) -> None:
-        for job in (self.catch_up, self._follow_bases):
+        for job in (self.catch_up, self._follow_index_versions):
             threading.Thread(target=self._repeat, args=[job], daemon=True).start()
 
     def stop(self) -> None:
@@ -65,58 +66,60 @@ class Follower:
             try:
                 job()
                 pause, last_problem = POLL_SECONDS if self.snapshot else 0.02, ""
-            except Exception as error:  # the worker goes on with the snapshot that it has
+            except Exception as error:  # keep serving the current snapshot
                 is_expected = isinstance(error, Feat2VecError | OSError)
                 if str(error) != last_problem:
                     log.error("cannot refresh: %s", error, exc_info=not is_expected)
                 self.problem = last_problem = str(error)
                 pause = POLL_SECONDS if job == self.catch_up else RETRY_SECONDS
 
-    def _follow_bases(self) -> None:
+    def _follow_index_versions(self) -> None:
         if (state := self._state) is None:
             return
         if state.served is None:
             self.problem = "no model is promoted yet: run `feat2vec train`"
             return
-        base = versions.newest(self._home, state.served, state)
-        if base is None:
+        folder = versions.newest(self._home, state.served, state)
+        if folder is None:
             run_module(versions.__name__, state.served, 0)
-        elif base != self._base:
-            self._swap(state.served, base)
+        elif folder != self._index_folder:
+            self._swap(state.served, folder)
         elif self.snapshot and self._needs_compaction(self.snapshot):
-            job = partial(self._compact, state.served, versions.revision_of(base) + 1)
+            job = partial(self._compact, state.served, versions.revision_of(folder) + 1)
             self._compaction = threading.Thread(target=job, daemon=True)
             self._compaction.start()
 
     def _needs_compaction(self, snapshot: Snapshot) -> bool:
         rows = sum(len(snapshot.views[n].base.segment) for n in snapshot.model.schema.searchable)
         rows += sum(map(len, snapshot.links.base.values())) // 4
-        is_due = snapshot.backlog >= max(self._compact_after, COMPACT_SHARE * rows)
+        is_due = snapshot.backlog >= max(self._compact_after, MIN_COMPACTION_SHARE * rows)
         return is_due and not self._compaction.is_alive()
 
-    def _compact(self, version: str, at_least: int) -> None:
+    def _compact(self, version: str, min_revision: int) -> None:
         try:
-            run_module(versions.__name__, version, at_least)
+            run_module(versions.__name__, version, min_revision)
         except Unavailable as error:
             log.error("cannot compact: %s", error)
             self._stopping.wait(RETRY_SECONDS)
 
-    def _swap(self, version: str, base: Path) -> None:
-        """Loads and catches up aside, so that requests only ever wait for the last few writes."""
-        hold: Lock | None = Lock(base, shared=True)
+    def _swap(self, version: str, folder: Path) -> None:
+        """Switches to another index version. Loading happens outside `_applying`, so requests wait
+        only while the last few writes are applied. A shared file lock keeps the folder from
+        deletion."""
+        lock: Lock | None = Lock(folder, shared=True)
         try:
             if self.snapshot and self.snapshot.model.version == version:
                 model = self.snapshot.model
             else:
                 model = self._home.load(version)
                 model.warm_up()
-            snapshot = self._caught_up(open_base(base, model))
+            snapshot = self._caught_up(open_index(folder, model))
             with self._applying:
-                self.snapshot, self._base = self._caught_up(snapshot), base
-            hold, self._hold = self._hold, hold
+                self.snapshot, self._index_folder = self._caught_up(snapshot), folder
+            lock, self._index_lock = self._index_lock, lock
         finally:
-            if hold:
-                hold.release()
-        versions.clear_out(base)
+            if lock:
+                lock.release()
+        versions.remove_older_than(folder)
         log.info("serving the model %s from revision %d", version, snapshot.revision)
-        versions.drop_pruned_copies(self._home)
+        versions.remove_pruned_models(self._home)

@@ -11,7 +11,7 @@ from feat2vec.model.arrays.columns import fingerprint
 from feat2vec.model.arrays.types import Arrays, Ints
 from feat2vec.model.records import KEY_JOINT, Dataset
 from feat2vec.model.schema import Schema
-from feat2vec.service.index.segment import hashes
+from feat2vec.service.index.segment import cached_hashes
 from feat2vec.service.store.catalogue import Change
 
 End = TypeVar("End")
@@ -26,7 +26,7 @@ class Links:
     added: dict[tuple[str, str, int], frozenset[int]] = field(default_factory=dict)
     """By table, target table and id."""
     erased: dict[str, Ints] = field(default_factory=dict)
-    """By table, the records whose links in `base` are void."""
+    """By table, the records whose links in `base` were deleted."""
 
     def seen(self, table: str, key: str, target: str) -> Ints:
         own, found = fingerprint(key), NONE
@@ -67,7 +67,10 @@ class Links:
 def link_arrays(schema: Schema, dataset: Dataset) -> Arrays:
     pairs = defaultdict(list)
     for name, table in schema.tables.items():
-        ends = [(target, hashes(dataset[name].columns[ref])) for ref, target in table.refs.items()]
+        ends = [
+            (target, cached_hashes(dataset[name].columns[ref]))
+            for ref, target in table.refs.items()
+        ]
         for (one, own), (target, others) in _both_ways(ends):
             pairs[f"{one}/{target}"].append((own, others))
     arrays: Arrays = {}

@@ -1,4 +1,4 @@
-"""An immutable run of searchable records, as flat arrays that can be mapped from a file."""
+"""A segment: an immutable batch of searchable records, as flat arrays that can be memory-mapped."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -9,26 +9,28 @@ from typing import Any
 import numpy as np
 import orjson
 
-from feat2vec.model.arrays import columns
 from feat2vec.model.arrays.bags import offsets_of
-from feat2vec.model.arrays.columns import fingerprint
+from feat2vec.model.arrays.columns import fingerprint, hashes
 from feat2vec.model.arrays.disk import DiskArray
 from feat2vec.model.arrays.files import map_arrays
 from feat2vec.model.arrays.types import AnyArray, Arrays, Floats, Ints, Mask
 from feat2vec.model.fields import Field
+from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Record
-from feat2vec.service.index.ann import MOST_PACKED_BYTES, Index, Selection
+from feat2vec.model.schema import Table
+from feat2vec.service.index.ann import MAX_SUBINDEX_BYTES, Index, Selection
 
 CACHED_FILTER_BYTES = 64 << 20
 
 
-def hashes(texts: Iterable[str]) -> Ints:
-    """Filters and links compare 64-bit hashes in place of texts, most of which repeat."""
+def cached_hashes(texts: Iterable[str]) -> Ints:
+    """The 64-bit hashes that filters and links compare. Cached, as most values repeat."""
     return np.fromiter(map(lru_cache(1 << 20)(fingerprint), texts), np.int64)
 
 
 def comparable(field: Field, keys: Sequence[Any]) -> AnyArray:
-    return np.array(keys, np.float64) if field.ordered else hashes(keys)
+    """A field's filter keys as an array: numbers if it is ordered, otherwise hashes."""
+    return np.array(keys, np.float64) if field.ordered else cached_hashes(keys)
 
 
 class Segment:
@@ -41,7 +43,7 @@ class Segment:
         self._cached_bytes = 0
         self._buffers: Arrays = {}
         self.is_sorted = path is not None
-        """By id, as a base is: then rows break ties as ids would."""
+        """Whether rows are in id order, as in index files, so that ties by row are ties by id."""
 
     @classmethod
     def open(cls, path: Path) -> "Segment":
@@ -88,24 +90,25 @@ class Segment:
         """Each comparable value of a field, and the row that holds it."""
         return self.arrays[f"{field}/column/values"], self.arrays[f"{field}/column/rows"]
 
-    def select(self, name: bytes, test: Callable[["Segment"], Mask]) -> Selection:
-        """The rows that pass a filter, remembered under its name."""
-        selection = self._selections.get(name)
+    def select(self, cache_key: bytes, test: Callable[["Segment"], Mask]) -> Selection:
+        """The rows that pass a filter, cached under `cache_key`."""
+        selection = self._selections.get(cache_key)
         if selection is None:
             selection = Selection(test(self))
-            packed = min(selection.count * self.vectors.shape[1], MOST_PACKED_BYTES)
-            size = 1000 + len(name) + len(self) + 8 * selection.count + packed
+            subindex = min(selection.count * self.vectors.shape[1], MAX_SUBINDEX_BYTES)
+            size = 1000 + len(cache_key) + len(self) + 8 * selection.count + subindex
             if self._cached_bytes + size > CACHED_FILTER_BYTES:
                 self._selections, self._cached_bytes = {}, 0
-            self._selections[name] = selection
+            self._selections[cache_key] = selection
             self._cached_bytes += size
         return selection
 
     def extended(self, more: Arrays) -> "Segment":
-        """Writes past this segment's end in shared buffers, so that a write does not cost a copy
-        of all before it. Only the first extension can: it takes the buffers along."""
+        """A new segment with `more` appended. It shares over-allocated buffers with this one, so an
+        append does not copy earlier rows. The buffers pass to the new segment: extending this one a
+        second time copies."""
         buffers, self._buffers, arrays = self._buffers, {}, {}
-        own, tail = _end_to_end([{name: self.arrays[name] for name in more}, more])
+        own, tail = _with_shifted_offsets([{name: self.arrays[name] for name in more}, more])
         for name, head in own.items():
             size = len(head) + len(tail[name])
             if name not in buffers or len(buffers[name]) < size:
@@ -129,7 +132,8 @@ def segment_arrays(
     records: Sequence[Record] = (),
     documents: Sequence[bytes] = (),
 ) -> Arrays:
-    arrays: Arrays = {"vectors": vectors, "hashes": columns.hashes(ids)}
+    """The arrays of a `Segment`. Their names are stored in index files and cannot change."""
+    arrays: Arrays = {"vectors": vectors, "hashes": hashes(ids)}
     arrays["known"] = np.asarray(vectors.any(axis=1))
     for name, texts in (("ids", [key.encode() for key in ids]), ("records", documents)):
         arrays[name] = np.frombuffer(b"".join(texts), np.uint8)
@@ -143,20 +147,34 @@ def segment_arrays(
     return arrays
 
 
-def spooled(parts: Iterable[Arrays]) -> Arrays:
-    """Several segments' arrays as one's, on disk if they are large."""
-    spools: dict[str, DiskArray] = {}
-    for part in _end_to_end(parts):
-        spools = spools or {name: DiskArray(array.dtype) for name, array in part.items()}
+def embed_segment(
+    model: TrainedModel,
+    name: str,
+    table: Table,
+    ids: Sequence[str],
+    records: Sequence[Record],
+    documents: Sequence[bytes],
+) -> Arrays:
+    """Embeds records of the table `name` into a segment's arrays. `documents` is their JSON."""
+    with_ids = [record | {str(table.id): key} for key, record in zip(ids, records)]
+    vectors = model.tables[name].embed(with_ids, remember=True)
+    return segment_arrays(ids, vectors, table.stored, records, documents)
+
+
+def concatenate_segments(parts: Iterable[Arrays]) -> Arrays:
+    """Joins the arrays of several segments, spilling to disk if they are large."""
+    on_disk: dict[str, DiskArray] = {}
+    for part in _with_shifted_offsets(parts):
+        on_disk = on_disk or {name: DiskArray(array.dtype) for name, array in part.items()}
         for name, array in part.items():
-            spools[name].append(array)
+            on_disk[name].append(array)
     return {
-        name: spool.finish().reshape(-1, *part[name].shape[1:]) for name, spool in spools.items()
+        name: array.finish().reshape(-1, *part[name].shape[1:]) for name, array in on_disk.items()
     }
 
 
-def _end_to_end(parts: Iterable[Arrays]) -> Iterator[Arrays]:
-    """With each part's rows and offsets counted on from those before it."""
+def _with_shifted_offsets(parts: Iterable[Arrays]) -> Iterator[Arrays]:
+    """Shifts each part's row numbers and offsets so that the parts can be concatenated."""
     rows, ends = 0, dict[str, int]()
     for part in map(dict, parts):
         for name, array in part.items():
@@ -170,5 +188,6 @@ def _end_to_end(parts: Iterable[Arrays]) -> Iterator[Arrays]:
 
 
 def hash_order(id_hashes: Ints) -> Arrays:
+    """Sorted id hashes and their rows, to find an id by binary search."""
     rows = np.argsort(id_hashes, kind="stable")
     return {"by_hash/sorted": id_hashes[rows], "by_hash/rows": rows}

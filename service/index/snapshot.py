@@ -1,4 +1,4 @@
-"""All that a request reads. It never changes: a write or a promotion makes the next one."""
+"""The immutable state that a request reads. A write or a promotion creates a new snapshot."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,10 +15,10 @@ from feat2vec.model.errors import Conflict
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Record, reread
 from feat2vec.model.schema import Schema
-from feat2vec.service.index.ann import Approach
+from feat2vec.service.index.ann import SearchMode
 from feat2vec.service.index.filters import Filter, Filters
 from feat2vec.service.index.links import Links
-from feat2vec.service.index.segment import Segment, hashes, segment_arrays
+from feat2vec.service.index.segment import Segment, cached_hashes, embed_segment
 from feat2vec.service.store.catalogue import Change
 
 Hit = tuple[float, str, Segment, int]
@@ -26,75 +26,77 @@ Hit = tuple[float, str, Segment, int]
 
 
 @dataclass(frozen=True)
-class Part:
-    """A segment less the rows that were deleted or written again."""
+class LiveSegment:
+    """A segment with a mask that tombstones the rows deleted or overwritten since."""
 
     segment: Segment
-    current: Mask
+    live: Mask
     rankable: Mask | None
-    """Current, and with something known. None if that is every row."""
+    """Live rows with a non-zero vector. None if that is every row."""
 
     @classmethod
-    def of(cls, segment: Segment, current: Mask | None = None) -> "Part":
-        current = np.ones(len(segment), bool) if current is None else current
-        rankable = current & segment.arrays["known"]
-        return cls(segment, current, None if rankable.all() else rankable)
+    def of(cls, segment: Segment, live: Mask | None = None) -> "LiveSegment":
+        live = np.ones(len(segment), bool) if live is None else live
+        rankable = live & segment.arrays["known"]
+        return cls(segment, live, None if rankable.all() else rankable)
 
-    def current_without(self, id_hashes: Ints) -> Mask:
-        current = self.current.copy()
-        current[self.segment.find_all(id_hashes)] = False
-        return current
+    def live_without(self, id_hashes: Ints) -> Mask:
+        """A copy of `live` with these ids tombstoned."""
+        live = self.live.copy()
+        live[self.segment.find_all(id_hashes)] = False
+        return live
 
     def top(
         self,
         query: Floats,
         k: int,
         where: Filter | None,
-        banned: Ints,
-        approach: Approach,
+        excluded: Ints,
+        mode: SearchMode,
     ) -> list[Hit]:
         segment, rankable = self.segment, self.rankable
-        among = None if where is None else segment.select(where.name, where.test)
-        banned_rows = segment.find_all(banned) if len(banned) else banned
+        selection = None if where is None else segment.select(where.cache_key, where.predicate)
+        excluded_rows = segment.find_all(excluded) if len(excluded) else excluded
 
         def is_visible(rows: Ints) -> Mask:
-            if len(banned_rows) <= 1:
-                shown: Mask = rows != (banned_rows[0] if len(banned_rows) else -1)
+            if len(excluded_rows) <= 1:
+                shown: Mask = rows != (excluded_rows[0] if len(excluded_rows) else -1)
             else:
-                shown = np.isin(rows, banned_rows, invert=True, kind="table")
+                shown = np.isin(rows, excluded_rows, invert=True, kind="table")
             return shown if rankable is None else shown & rankable[rows]
 
-        visible = is_visible if len(banned_rows) or rankable is not None else None
+        visible = is_visible if len(excluded_rows) or rankable is not None else None
         if segment.is_sorted:
-            rows, scores = segment.index.top(query, k, among, visible, len(banned_rows), approach)
+            rows, scores = segment.index.top(query, k, selection, visible, len(excluded_rows), mode)
         else:
-            rows, scores = segment.index.contenders(query, k, among, visible)
+            rows, scores = segment.index.exact_candidates(query, k, selection, visible)
         found = rows.tolist()
         return list(zip(np.minimum(scores, 1).tolist(), segment.ids(found), repeat(segment), found))
 
 
 @dataclass(frozen=True)
 class View:
-    """One table, or one field's entities: a base in the order of its ids, and later writes."""
+    """One search target (a table, or a field's entities): the base segment from the index files,
+    and a recent segment with the writes since, which is searched by brute force."""
 
-    base: Part
-    recent: Part | None = None
+    base: LiveSegment
+    recent: LiveSegment | None = None
 
     def __len__(self) -> int:
-        return sum(int(np.count_nonzero(part.current)) for part in (self.base, self.recent) if part)
+        return sum(int(np.count_nonzero(part.live)) for part in (self.base, self.recent) if part)
 
     def find(self, key: str) -> tuple[Segment, int] | None:
         for part in (self.recent, self.base):
-            if part and (row := part.segment.find(key)) is not None and part.current[row]:
+            if part and (row := part.segment.find(key)) is not None and part.live[row]:
                 return part.segment, row
         return None
 
     def top(
-        self, query: Floats, k: int, where: Filter | None, banned: Ints, approach: Approach
+        self, query: Floats, k: int, where: Filter | None, excluded: Ints, mode: SearchMode
     ) -> list[Hit]:
-        hits = self.base.top(query, k, where, banned, approach)
+        hits = self.base.top(query, k, where, excluded, mode)
         if self.recent:
-            hits += self.recent.top(query, k, where, banned, approach)
+            hits += self.recent.top(query, k, where, excluded, mode)
             hits.sort(key=itemgetter(1))
             hits.sort(key=itemgetter(0), reverse=True)
         return hits[:k]
@@ -104,16 +106,16 @@ class View:
 class Snapshot:
     model: TrainedModel
     schema: Schema
-    """For queries: the model's, with what only the last import knows."""
+    """Validates queries: the model's schema, plus fields that only the last import has."""
     writable: Schema
-    """For writes: the last import's, with what only the model knows."""
+    """Validates writes: the last import's schema, plus what only the model has."""
     views: dict[str, View]
-    """By table, and by `table.field` for entities."""
+    """By target: a table's name, or `table.field` for entities."""
     filters: dict[str, Filters]
     links: Links
     revision: int
     backlog: int = 0
-    """How many changes a compaction would fold into the base."""
+    """Changes applied since the index files were built. Compaction resets it."""
 
     @cached_property
     def largest(self) -> int:
@@ -121,6 +123,7 @@ class Snapshot:
         return max((len(view.base.segment) for view in self.views.values()), default=0)
 
     def expect(self, model: str | None) -> None:
+        """Raises `Conflict` if the request names another model than the served one."""
         if model is not None and model != self.model.version:
             raise Conflict(f"the model served is {self.model.version}", "model")
 
@@ -140,6 +143,7 @@ class Snapshot:
         return vectors
 
     def after(self, changes: Sequence[Change], revision: int) -> "Snapshot":
+        """A new snapshot with these changes from the change feed applied."""
         by_table = defaultdict(list)
         for change in changes:
             by_table[change.table].append(change)
@@ -152,17 +156,14 @@ class Snapshot:
 
     def _view_after(self, name: str, changes: list[Change]) -> View:
         view, table = self.views[name], self.schema.tables[name]
-        touched = hashes(change.key for change in changes)
+        touched = cached_hashes(change.key for change in changes)
         written = {change.key: change.data for change in changes if change.data is not None}
         records: list[Record] = [reread(table, orjson.loads(data)) for data in written.values()]
-        vectors = self.model.tables[name].embed(
-            [record | {str(table.id): key} for key, record in zip(written, records)], remember=True
-        )
         documents = [data.encode() for data in written.values()]
-        arrays = segment_arrays(list(written), vectors, table.stored, records, documents)
+        arrays = embed_segment(self.model, name, table, list(written), records, documents)
         if view.recent is None:
-            recent = Part.of(Segment(arrays))
+            recent = LiveSegment.of(Segment(arrays))
         else:
-            current = np.append(view.recent.current_without(touched), np.ones(len(records), bool))
-            recent = Part.of(view.recent.segment.extended(arrays), current)
-        return View(Part.of(view.base.segment, view.base.current_without(touched)), recent)
+            live = np.append(view.recent.live_without(touched), np.ones(len(records), bool))
+            recent = LiveSegment.of(view.recent.segment.extended(arrays), live)
+        return View(LiveSegment.of(view.base.segment, view.base.live_without(touched)), recent)

@@ -1,7 +1,7 @@
-"""The bases on one host: finding a model's newest, building the next, clearing out the old.
+"""The index versions on one host: finding a model's newest, building the next, removing old ones.
 
-A base is named for the import and the revision that it covers. Later HTTP writes reach workers
-through the change feed; an import reaches them only as a new base.
+An index version is a folder of index files, `indexes/MODEL/IMPORT-REVISION`. Later HTTP writes
+reach workers through the change feed; an import reaches them only as a new index version.
 """
 
 import logging.config
@@ -16,8 +16,8 @@ from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Dataset
 from feat2vec.model.schema import Schema
 from feat2vec.service import logs
-from feat2vec.service.index.files import is_whole, write_base
-from feat2vec.service.settings import Storage
+from feat2vec.service.index.files import is_complete, write_index
+from feat2vec.service.settings import StorageSettings
 from feat2vec.service.store.bucket import CHECKSUMS
 from feat2vec.service.store.catalogue import State
 from feat2vec.service.store.home import Home
@@ -25,43 +25,49 @@ from feat2vec.service.store.locks import is_in_use, locked
 from feat2vec.service.store.registry import Registry
 
 
-def bases_of(home: Home, version: str = "*") -> list[Path]:
-    """Oldest first."""
+def list_versions(home: Home, version: str = "*") -> list[Path]:
+    """The index versions of one model (by default, of all), oldest first."""
     return sorted(home.indexes.glob(f"{version}/[!.]*-*"), key=revision_of)
 
 
-def revision_of(base: Path) -> int:
-    return int(base.name.rpartition("-")[2])
+def revision_of(folder: Path) -> int:
+    return int(folder.name.rpartition("-")[2])
 
 
-def covers(base: Path) -> tuple[str, str]:
-    """The model and the import."""
-    return base.parent.name, base.name.rpartition("-")[0]
+def model_and_import(folder: Path) -> tuple[str, str]:
+    """The model version and the import id that an index version was built from."""
+    return folder.parent.name, folder.name.rpartition("-")[0]
 
 
 def newest(home: Home, version: str, state: State) -> Path | None:
-    usable = (b for b in reversed(bases_of(home, version)) if covers(b)[1] == state.import_id)
-    return next(filter(is_whole, usable), None)
+    """The model's latest complete index version for the current import, if any."""
+    usable = (
+        found
+        for found in reversed(list_versions(home, version))
+        if model_and_import(found)[1] == state.import_id
+    )
+    return next(filter(is_complete, usable), None)
 
 
 def add(home: Home, model: TrainedModel, imported: Schema, dataset: Dataset, state: State) -> Path:
     folder = home.indexes / model.version / f"{state.import_id}-{state.revision}"
-    if not is_whole(folder):
+    if not is_complete(folder):
         shutil.rmtree(folder, ignore_errors=True)
-        earlier = next(filter(is_whole, reversed(bases_of(home, model.version))), None)
-        write_base(folder, model, imported, dataset, state.revision, earlier)
+        earlier = next(filter(is_complete, reversed(list_versions(home, model.version))), None)
+        write_index(folder, model, imported, dataset, state.revision, earlier)
     return folder
 
 
-def rebuild(home: Home, version: str, at_least: int = 0) -> Path:
-    """A base from the catalogue that covers a revision. Whoever comes second finds it made."""
-    with building(home, version):
+def rebuild(home: Home, version: str, min_revision: int = 0) -> Path:
+    """An index version of at least `min_revision`: a local one, the bucket's, or a new build. A
+    lock makes concurrent callers wait for one build and share it."""
+    with build_lock(home, version):
         model = None
         while True:
             state = home.catalogue.state()
-            base = newest(home, version, state) or _from_bucket(home, version, state)
-            if base is not None and revision_of(base) >= min(at_least, state.revision):
-                return base
+            folder = newest(home, version, state) or _from_bucket(home, version, state)
+            if folder is not None and revision_of(folder) >= min(min_revision, state.revision):
+                return folder
             model = model or home.load(version)
             imported = home.catalogue.schema() or model.schema
             tables = model.schema.widened(imported).tables
@@ -72,42 +78,48 @@ def rebuild(home: Home, version: str, at_least: int = 0) -> Path:
 
 
 def _from_bucket(home: Home, version: str, state: State) -> Path | None:
-    """Without one that is whole, a host builds its own."""
+    """Downloads the newest usable index version. None means that this host must build one."""
     if home.bucket is None:
         return None
     home.fetch(version)
     try:
-        bases = (home.indexes / version / name for name in home.bucket.names(f"indexes/{version}"))
-        for base in sorted(bases, key=revision_of, reverse=True):
-            if covers(base)[1] == state.import_id and revision_of(base) <= state.revision:
-                home.bucket.get(f"indexes/{version}/{base.name}", base)
-                return base
+        folders = (
+            home.indexes / version / name for name in home.bucket.names(f"indexes/{version}")
+        )
+        for folder in sorted(folders, key=revision_of, reverse=True):
+            if (
+                model_and_import(folder)[1] == state.import_id
+                and revision_of(folder) <= state.revision
+            ):
+                home.bucket.get(f"indexes/{version}/{folder.name}", folder)
+                return folder
     except Unavailable as error:
         logging.getLogger("feat2vec").warning("building the index here, as %s", error)
     return None
 
 
-def is_held(home: Home, version: str) -> bool:
-    return any(map(is_in_use, [home.indexes / version, *bases_of(home, version)]))
+def is_model_in_use(home: Home, version: str) -> bool:
+    """Whether a process on this host is serving or building an index of this model."""
+    return any(map(is_in_use, [home.indexes / version, *list_versions(home, version)]))
 
 
-def drop_pruned_copies(home: Home) -> None:
-    """Of the models that this host took from the bucket."""
+def remove_pruned_models(home: Home) -> None:
+    """Deletes this host's downloaded copies of models that are no longer in the registry."""
     copies = {marker.parent.name for marker in home.models.glob(f"[!.]*/{CHECKSUMS}")}
     for version in copies and copies - {e.version for e in Registry(home.database).entries()}:
-        if not is_held(home, version):
+        if not is_model_in_use(home, version):
             for folder in (home.indexes, home.models):
                 shutil.rmtree(folder / version, ignore_errors=True)
 
 
-def building(home: Home, version: str) -> AbstractContextManager[None]:
+def build_lock(home: Home, version: str) -> AbstractContextManager[None]:
     (home.indexes / version).mkdir(parents=True, exist_ok=True)
     return locked(home.indexes / version)
 
 
-def clear_out(kept: Path) -> None:
-    """Removes the model's bases from before `kept` that no worker holds, and what killed
-    builders left. Later ones stay: an import may be about to commit."""
+def remove_older_than(kept: Path) -> None:
+    """Deletes the model's unused index versions and unfinished builds that are older than `kept`.
+    Newer ones stay, as they may belong to an import that is about to commit."""
     with suppress(OSError), locked(kept.parent, wait=False):
         for folder in kept.parent.iterdir():
             if folder.stat().st_mtime_ns < kept.stat().st_mtime_ns:
@@ -115,17 +127,19 @@ def clear_out(kept: Path) -> None:
                     shutil.rmtree(folder)
 
 
-def drop_from_the_future(home: Home, state: State) -> None:
-    """After a database was restored, bases may hold writes that it no longer has."""
-    for base in bases_of(home):
-        if revision_of(base) > state.revision:
-            shutil.rmtree(base, ignore_errors=True)
+def remove_newer_than_database(home: Home, state: State) -> None:
+    """After a restore from backup, index versions may hold writes that the database lacks."""
+    for folder in list_versions(home):
+        if revision_of(folder) > state.revision:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":
     logging.config.dictConfig(logs.CONFIG)
-    os.nice(3)  # queries come first, but a saturated server must not starve it
+    os.nice(3)  # below queries, but not so low that a busy server starves the build
     try:
-        rebuild(Storage().open(), sys.argv[1], int(sys.argv[2]))
+        opened = StorageSettings().open()
+        opened.use_for_temporary_files()
+        rebuild(opened, sys.argv[1], int(sys.argv[2]))
     except (Feat2VecError, OSError) as error:
         sys.exit(str(error))

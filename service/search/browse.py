@@ -1,4 +1,4 @@
-"""Finding records by what they say, for people rather than programs."""
+"""Substring search over stored records, for the explorer page."""
 
 import re
 from collections.abc import Iterator
@@ -11,9 +11,10 @@ import orjson
 
 from feat2vec.model.records import Record
 from feat2vec.service.index.segment import Segment
-from feat2vec.service.index.snapshot import Part, Snapshot
+from feat2vec.service.index.snapshot import LiveSegment, Snapshot
 
-CONSIDERED = 500
+MAX_MATCHES = 500
+"""The scan stops after this many matches, and only those are ranked."""
 
 
 def browse(snapshot: Snapshot, table: str, text: str, limit: int) -> list[dict[str, Any]]:
@@ -22,21 +23,23 @@ def browse(snapshot: Snapshot, table: str, text: str, limit: int) -> list[dict[s
     view, id_name = snapshot.views[table], snapshot.schema.tables[table].id
     parts = [part for part in (view.recent, view.base) if part]
     if text:
-        wanted = _plain(text)
-        places = chain.from_iterable(_mentions(part, text) for part in parts)
+        wanted = _normalised(text)
+        places = chain.from_iterable(_rows_containing(part, text) for part in parts)
         found = {
             s.id(row): (s, row)
-            for s, row in chain(filter(None, [view.find(text)]), islice(places, CONSIDERED))
+            for s, row in chain(filter(None, [view.find(text)]), islice(places, MAX_MATCHES))
         }
-        fits = {
-            key: 0 if key == text else _fit(s.record(row), wanted)
+        lengths = {
+            key: 0 if key == text else _shortest_match_length(s.record(row), wanted)
             for key, (s, row) in found.items()
         }
-        chosen = [found[key] for key in sorted(fits, key=fits.__getitem__) if fits[key] < np.inf]
+        chosen = [
+            found[key] for key in sorted(lengths, key=lengths.__getitem__) if lengths[key] < np.inf
+        ]
     else:
         step = max(len(view) // limit, 1)
         chosen = [
-            (p.segment, row) for p in parts for row in np.flatnonzero(p.current)[::step].tolist()
+            (p.segment, row) for p in parts for row in np.flatnonzero(p.live)[::step].tolist()
         ]
     return [
         {
@@ -48,7 +51,7 @@ def browse(snapshot: Snapshot, table: str, text: str, limit: int) -> list[dict[s
     ]
 
 
-def _mentions(part: Part, text: str) -> Iterator[tuple[Segment, int]]:
+def _rows_containing(part: LiveSegment, text: str) -> Iterator[tuple[Segment, int]]:
     """Searches the stored JSON as bytes, which needs no index and no decoding."""
 
     def either_case(letter: str) -> bytes:
@@ -63,21 +66,21 @@ def _mentions(part: Part, text: str) -> Iterator[tuple[Segment, int]]:
 
     pattern = re.compile(b"".join(map(either_case, normalize("NFC", text))))
     documents, offsets = part.segment.arrays["records"].data, part.segment.arrays["records/offsets"]
-    for start in range(0, len(part.segment), 2000):  # in pieces, as a search holds up all threads
+    for start in range(0, len(part.segment), 2000):  # in chunks, as a regex search holds the GIL
         position, end = offsets[start], offsets[min(start + 2000, len(part.segment))]
         while match := pattern.search(documents, position, end):
             row = int(offsets.searchsorted(match.start(), "right")) - 1
             position = offsets[row + 1]
-            if part.current[row]:
+            if part.live[row]:
                 yield part.segment, row
 
 
-def _fit(record: Record, wanted: str) -> float:
-    """The length of the shortest value that holds the text: a title beats a plot."""
+def _shortest_match_length(record: Record, wanted: str) -> float:
+    """The length of the shortest value containing the text, so a title ranks above a long text."""
     values = chain.from_iterable(v if isinstance(v, list) else [v] for v in record.values())
-    texts = (_plain(str(value)) for value in values if not str(value).startswith("data:"))
+    texts = (_normalised(str(value)) for value in values if not str(value).startswith("data:"))
     return min((len(text) for text in texts if wanted in text), default=np.inf)
 
 
-def _plain(text: str) -> str:
+def _normalised(text: str) -> str:
     return normalize("NFC", text).lower()

@@ -9,35 +9,35 @@ from feat2vec.model.arrays.types import Floats, Ints
 from feat2vec.model.errors import BadInput, NotFound, listed, show
 from feat2vec.model.fields.base import clean_text
 from feat2vec.model.records import Record
-from feat2vec.service.index.ann import Approach
+from feat2vec.query import Query
+from feat2vec.service.index.ann import SearchMode
 from feat2vec.service.index.filters import check_comparable
 from feat2vec.service.index.links import NONE
 from feat2vec.service.index.snapshot import Hit, Snapshot, View
-from feat2vec.service.search.query import Query
 from feat2vec.service.search.rerank import diversified, grouped
-from feat2vec.service.search.resolve import Resolved, id_in, resolve
+from feat2vec.service.search.resolve import Resolved, parse_id_at, resolve
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     table: str
     results: list[dict[str, Any]]
     records: list[Record]
-    """Those that the query brought, parsed."""
+    """The records given in the query, parsed."""
 
 
-def search(snapshot: Snapshot, query: Query) -> Found:
+def search(snapshot: Snapshot, query: Query) -> SearchResult:
     table = table_of(snapshot, query)
     target = table if query.target is None else query.target
     view = _view(snapshot, table, target)
     resolved = resolve(snapshot, table, query)
-    banned = _banned(snapshot, table, target, query, resolved)
-    approach = _approach(snapshot, table, target, query, resolved)
-    hits = _rank(snapshot, view, target, query, resolved.vector, banned, approach)
+    excluded = _excluded_hashes(snapshot, table, target, query, resolved)
+    mode = _search_mode(snapshot, table, target, query, resolved)
+    hits = _rank(snapshot, view, target, query, resolved.vector, excluded, mode)
     results = [{"id": hit[1], "score": hit[0]} for hit in hits]
     if query.include:
         for result, hit in zip(results, hits):
             result |= _details(snapshot, table, target, query.include, resolved, hit)
-    return Found(table, results, resolved.records)
+    return SearchResult(table, results, resolved.records)
 
 
 def table_of(snapshot: Snapshot, query: Query) -> str:
@@ -58,33 +58,36 @@ def _view(snapshot: Snapshot, table: str, target: str) -> View:
     return snapshot.views[target]
 
 
-def _banned(snapshot: Snapshot, table: str, target: str, query: Query, resolved: Resolved) -> Ints:
+def _excluded_hashes(
+    snapshot: Snapshot, table: str, target: str, query: Query, resolved: Resolved
+) -> Ints:
+    """Hashes of the ids to leave out: the query's own, `exclude`, and those of `exclude_seen`."""
     ids = resolved.ids if target == table else []
     if query.exclude:
         is_table = target in snapshot.schema.tables
         ids = ids + [
-            id_in("exclude", one) if is_table else clean_text(one) for one in query.exclude
+            parse_id_at("exclude", one) if is_table else clean_text(one) for one in query.exclude
         ]
-    banned = np.array([fingerprint(key) for key in ids], np.int64) if ids else NONE
+    excluded = np.array([fingerprint(key) for key in ids], np.int64) if ids else NONE
     if not query.exclude_seen or query.positive or not snapshot.schema.linked:
-        return banned
-    askers = [(table, key) for key in resolved.ids]
+        return excluded
+    sources = [(table, key) for key in resolved.ids]
     for ref, owner in snapshot.schema.tables[table].refs.items():
-        askers += [(owner, record[ref]) for record in resolved.records if ref in record]
-    return np.concatenate([banned, *(snapshot.links.seen(*asker, target) for asker in askers)])
+        sources += [(owner, record[ref]) for record in resolved.records if ref in record]
+    return np.concatenate([excluded, *(snapshot.links.seen(*source, target) for source in sources)])
 
 
-def _approach(
+def _search_mode(
     snapshot: Snapshot, table: str, target: str, query: Query, resolved: Resolved
-) -> Approach:
-    """The index needs less effort for a query that is like the vectors which it holds."""
+) -> SearchMode:
+    """A query is in-distribution if it is a record of the target with over 2/3 of its fields."""
     if query.exact:
         return "exact"
     if target != table or query.field_weights or (query.id is None and query.record is None):
-        return "far"
+        return "out_of_distribution"
     fields = snapshot.model.tables[table].field_weights.keys()
     is_whole = query.record is None or 3 * len(fields & resolved.records[0]) > 2 * len(fields)
-    return "near" if is_whole else "far"
+    return "in_distribution" if is_whole else "out_of_distribution"
 
 
 def _rank(
@@ -93,8 +96,8 @@ def _rank(
     target: str,
     query: Query,
     vector: Floats,
-    banned: Ints,
-    approach: Approach,
+    excluded: Ints,
+    mode: SearchMode,
 ) -> list[Hit]:
     spec = snapshot.schema.tables.get(target)
     if spec is None and (query.filter or query.group_by or "record" in (query.include or ())):
@@ -103,9 +106,9 @@ def _rank(
     count = max(4 * query.k, 50) if query.diversity else query.k
     if spec and query.group_by is not None:
         check_comparable(spec, query.group_by)
-        hits = grouped(view, vector, count, where, banned, query, approach)
+        hits = grouped(view, vector, count, where, excluded, query, mode)
     else:
-        hits = view.top(vector, count, where, banned, approach)
+        hits = view.top(vector, count, where, excluded, mode)
     if query.min_score is not None:
         hits = [hit for hit in hits if hit[0] >= query.min_score]
     return diversified(hits, query.k, query.diversity) if query.diversity else hits

@@ -1,1 +1,1 @@
-"""What must never be lost: records in SQL, and model folders in the home and the bucket."""
+"""Durable state: records in SQL, and model folders in the home and the bucket."""

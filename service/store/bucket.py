@@ -13,7 +13,7 @@ from feat2vec.model.arrays.files import checksums, new_folder
 from feat2vec.model.errors import BadInput, Feat2VecError, Unavailable
 
 CHECKSUMS = "checksums.json"
-"""Written last, so a folder without it is not there. On a host, it marks a folder as a copy."""
+"""Uploaded last, so it marks a complete upload. In a home, it marks a folder as downloaded."""
 
 
 class Bucket:
@@ -23,7 +23,7 @@ class Bucket:
         self._url = url
 
     @cached_property
-    def _opened(self) -> tuple[Any, str]:
+    def _filesystem(self) -> tuple[Any, str]:
         import fsspec
 
         if "://" not in self._url:
@@ -37,18 +37,18 @@ class Bucket:
     @contextmanager
     def _at(self, name: str) -> Iterator[tuple[Any, str]]:
         try:
-            files, root = self._opened
+            files, root = self._filesystem
             yield files, f"{root}/{name}"
         except Feat2VecError:
             raise
-        except Exception as error:  # each store's library has errors of its own
+        except Exception as error:  # each fsspec backend raises its own exception types
             cause = str(error).partition("\n")[0] or type(error).__name__
             raise Unavailable(f"the bucket failed at {name}: {cause}") from None
 
     def check(self) -> None:
-        """Before hours of training, rather than after."""
+        """Tests write access, so that a bad bucket fails before training instead of after."""
         with self._at("writable") as (files, path):
-            _make_room(files, path)
+            _make_parent_folder(files, path)
             files.pipe_file(path, b"")
 
     def names(self, parent: str) -> list[str]:
@@ -62,12 +62,12 @@ class Bucket:
             listed = checksums(folder)
             listed.pop(CHECKSUMS, None)
             for file in listed:
-                _make_room(files, f"{path}/{file}")
+                _make_parent_folder(files, f"{path}/{file}")
                 files.put_file(str(folder / file), f"{path}/{file}")
             files.pipe_file(f"{path}/{CHECKSUMS}", orjson.dumps(listed))
 
     def get(self, name: str, folder: Path) -> None:
-        """Replaces the folder only with a copy that is whole."""
+        """Downloads a folder. The local one is replaced only if the checksums match."""
         with self._at(name) as (files, path), new_folder(folder) as draft:
             if not files.exists(f"{path}/{CHECKSUMS}"):
                 raise Unavailable(f"the bucket has no {name}")
@@ -86,7 +86,7 @@ class Bucket:
             files.rm(path, recursive=True)
 
 
-def _make_room(files: Any, path: str) -> None:
-    """Only a file system has folders to make. In a store, this would make a mistyped bucket."""
+def _make_parent_folder(files: Any, path: str) -> None:
+    """Only on file systems: on object storage, `makedirs` would create a mistyped bucket."""
     if not files.async_impl:
         files.makedirs(path.rpartition("/")[0], exist_ok=True)

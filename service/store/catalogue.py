@@ -1,4 +1,4 @@
-"""Records in SQL, which is the truth: writes, reads and the feed of changes."""
+"""Records in SQL, the source of truth: writes, reads and the change feed."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -21,6 +21,8 @@ class State(NamedTuple):
 
 
 class Change(NamedTuple):
+    """An entry of the change feed. `data` is the record's JSON, or None for a tombstone."""
+
     table: str
     key: str
     data: str | None
@@ -43,14 +45,14 @@ class Catalogue:
             return read_state(connection)
 
     def schema(self) -> Schema | None:
-        """That of the last import."""
+        """The schema of the last import, if there was one."""
         with self.database.reading() as connection:
             text = connection.scalar(sa.select(state.c.schema))
         return None if text is None else Schema.model_validate_json(text)
 
     def changes(self, since: int) -> tuple[State, list[Change]]:
-        """The present form of all that was written over HTTP after a revision. Some of it may be
-        newer than the state, and will then come again."""
+        """The change feed: the current value of each record written over HTTP after `since`. A
+        change may be newer than the returned state, and is then returned again by the next call."""
         with self.database.reading() as connection:
             now = read_state(connection)
             return now, [] if now.revision == since else read_changes(connection, since)
@@ -88,7 +90,7 @@ class Catalogue:
     def delete(self, schema: Schema, name: str, key: str) -> int:
         with self.database.writing() as connection:
             if not erase_interactions(connection, schema, name, key):
-                _get(connection, name, key)  # an id may be known through its interactions alone
+                _get(connection, name, key)  # raises NotFound: no interactions and no record
             revision, now = connection.execute(_NEXT_REVISION).scalar_one(), time.time()
             columns = (
                 "table_name",
@@ -112,19 +114,26 @@ def read_changes(connection: sa.Connection, since: int) -> list[Change]:
 
 
 def erase_interactions(
-    connection: sa.Connection, schema: Schema, name: str, key: str, spare_after: int | None = None
+    connection: sa.Connection,
+    schema: Schema,
+    name: str,
+    key: str,
+    keep_after_revision: int | None = None,
 ) -> int:
-    count, after_joint = 0, chr(ord(KEY_JOINT) + 1)
-    names_it = (
-        (records.c.key > key + KEY_JOINT) & (records.c.key < key + after_joint),
+    """Deletes the interactions that refer to a record, and returns how many there were."""
+    count, after_separator = 0, chr(ord(KEY_JOINT) + 1)
+    refers_to_key = (
+        (records.c.key > key + KEY_JOINT) & (records.c.key < key + after_separator),
         records.c.second_ref == key,
     )
     for other, table in schema.tables.items():
-        for target, condition in zip(table.refs.values(), names_it):
+        for target, condition in zip(table.refs.values(), refers_to_key):
             if target == name:
                 erase = records.delete().where(records.c.table_name == other, condition)
-                if spare_after is not None:
-                    erase = erase.where(sa.func.coalesce(records.c.revision, 0) <= spare_after)
+                if keep_after_revision is not None:
+                    erase = erase.where(
+                        sa.func.coalesce(records.c.revision, 0) <= keep_after_revision
+                    )
                 count += connection.execute(erase).rowcount
     return count
 

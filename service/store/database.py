@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from alembic.config import Config
 
 HEAD = "1"
-"""The newest migration. Knowing it spares every start the import of Alembic."""
+"""The newest migration's id. A database that has it is opened without importing Alembic (slow)."""
 WRITE_LOCK = 0xFEA72
+"""The key of the PostgreSQL advisory lock that serialises writers."""
 
 metadata = sa.MetaData()
 _Key = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
@@ -40,11 +41,11 @@ records = sa.Table(
     "records",
     metadata,
     sa.Column("table_name", _Key, primary_key=True),
-    sa.Column("key", _Key, primary_key=True),  # an interaction's begins with its first ref
-    sa.Column("data", sa.Text),  # JSON; null once deleted over HTTP
+    sa.Column("key", _Key, primary_key=True),  # for an interaction, starts with its first ref
+    sa.Column("data", sa.Text),  # JSON; null is the tombstone of an HTTP DELETE
     sa.Column("second_ref", _Key),
-    sa.Column("source_digest", sa.BigInteger),  # of what the source held at the last import
-    sa.Column("revision", sa.BigInteger),  # null while the last write was an import's
+    sa.Column("source_digest", sa.BigInteger),  # hash of the source's row at the last import
+    sa.Column("revision", sa.BigInteger),  # null if last written by an import
     sa.Column("written_at", sa.Double),
     sa.Column("erased_revision", sa.BigInteger),  # the last DELETE, even if a PUT followed
     sa.Column("erased_at", sa.Double),
@@ -58,7 +59,7 @@ models = sa.Table(
     sa.Column("version", sa.Text, primary_key=True),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("scores", sa.JSON, nullable=False),
-    sa.Column("promotion", sa.Integer),  # the order of promotions that were not rolled back
+    sa.Column("promotion", sa.Integer),  # promotion order; null if unpromoted or rolled back
 )
 
 
@@ -125,8 +126,8 @@ def upsert(
     rows: Iterable[Sequence[Any]],
     unless_newer_than: int | None = None,
 ) -> None:
-    """Writes records whose keys differ. Plain SQL on tuples is several times quicker than
-    SQLAlchemy's statements on dicts."""
+    """Inserts or updates rows, whose keys must be distinct. Uses plain SQL on tuples, which is
+    several times faster than SQLAlchemy statements on dicts."""
     is_sqlite = connection.dialect.name == "sqlite"
     statement = _upsert_statement(is_sqlite, columns, unless_newer_than)
     for chunk in chunked(rows, 5000):
@@ -162,13 +163,13 @@ def _sqlite(address: sa.URL) -> sa.Engine:
 
 def _postgresql(address: sa.URL) -> sa.Engine:
     # Without these, a database that vanishes holds a request for many minutes.
-    patience = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
-    options = {name: value for name, value in patience.items() if name not in address.query}
+    timeouts = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+    options = {name: value for name, value in timeouts.items() if name not in address.query}
     return sa.create_engine(
         address,
         connect_args=options,
         pool_pre_ping=True,
         hide_parameters=True,
-        # At a stricter default, a writer would not see what was committed while it waited its turn.
+        # At a stricter level, a writer would miss commits made while it waited for the write lock.
         isolation_level="READ COMMITTED",
     )

@@ -1,6 +1,8 @@
 """The folder of models and indexes that one host's processes share."""
 
+import os
 import shutil
+import tempfile
 from pathlib import Path
 
 from feat2vec.model.errors import BadInput
@@ -28,8 +30,13 @@ class Home:
         self.features = FeatureCache(self.path / "features.sqlite")
         self.bucket = Bucket(bucket_url) if bucket_url else None
 
+    def use_for_temporary_files(self) -> None:
+        """Makes the home the whole process's temporary folder, unless TMPDIR is set. Large data
+        spills to temporary files, and /tmp may be in RAM. Call it only at a process entry point."""
+        tempfile.tempdir = os.environ.get("TMPDIR") or str(self.path)
+
     def migrate(self) -> "Home":
-        with locked(self.path):  # SQLite's switch to WAL does not wait for its turn
+        with locked(self.path):  # SQLite's switch to WAL fails instead of waiting for a lock
             self.database.migrate()
         return self
 
@@ -43,7 +50,7 @@ class Home:
         return load(self.models / version, self.features)
 
     def fetch(self, version: str) -> None:
-        """Copies a model from the bucket, unless it is here and whole."""
+        """Downloads a model from the bucket, unless the local copy passes its checksums."""
         if self.bucket:
             with locked(self.indexes):
                 try:
@@ -51,12 +58,13 @@ class Home:
                 except BadInput:
                     self.bucket.get(f"models/{version}", self.models / version)
 
-    def share(self, folder: Path) -> None:
+    def upload(self, folder: Path) -> None:
+        """Copies a folder of the home to the bucket, if there is one."""
         if self.bucket:
             self.bucket.put(folder.relative_to(self.path).as_posix(), folder)
 
     def remove(self, *folders: Path) -> None:
-        """Here and in the bucket."""
+        """Deletes folders both locally and in the bucket."""
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
             if self.bucket:

@@ -29,7 +29,7 @@ from feat2vec.service.store.catalogue import (
 )
 from feat2vec.service.store.database import records, state, upsert
 
-MOST_SHRINKAGE = 0.1
+MAX_SHRINKAGE = 0.1
 _COLUMNS = ("table_name", "key", "data", "second_ref", "source_digest", "revision", "written_at")
 
 
@@ -135,7 +135,7 @@ def plan_import(
             gone = len(plan.deletes)
             if table.id is None and old.stored.keys() != table.stored.keys():  # keys have changed
                 gone = plan.imported_before - len(source)
-            if gone > MOST_SHRINKAGE * plan.imported_before and not may_shrink:
+            if gone > MAX_SHRINKAGE * plan.imported_before and not may_shrink:
                 raise BadInput(
                     f"{gone:,} of the {plan.imported_before:,} records of {name} are "
                     "gone from the source: pass --allow-shrink to delete them"

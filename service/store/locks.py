@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 class Lock:
-    """An advisory lock on a file or folder. Raises BlockingIOError if it may not wait."""
+    """An advisory lock on a file or folder. With `wait=False`, raises BlockingIOError if taken."""
 
     def __init__(self, path: Path, shared: bool = False, wait: bool = True) -> None:
         self._descriptor = os.open(path, os.O_RDONLY)

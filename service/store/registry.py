@@ -9,10 +9,11 @@ from feat2vec.model.inference.model import TrainedModel
 from feat2vec.service.store.database import Database, models, state
 
 Scores = dict[str, dict[str, float]]
-"""By task, a `value` that is zero for guessing and its standard `error`."""
+"""For each task, its `value` (zero means chance level) and that value's standard `error`."""
 
-CLEAR_LOSS = 0.2
-CLEAR_ERRORS = 3.0
+MAX_RELATIVE_DROP = 0.2
+MAX_STANDARD_ERRORS = 3.0
+"""A score has regressed only if it drops by more than both of these limits."""
 
 
 class Entry(NamedTuple):
@@ -47,12 +48,14 @@ class Registry:
         for served in self.history()[:1]:
             for task in sorted(served.scores.keys() & scores.keys()):
                 old, new = served.scores[task], scores[task]
-                noise = CLEAR_ERRORS * (old["error"] ** 2 + new["error"] ** 2) ** 0.5
-                if old["value"] - new["value"] > max(CLEAR_LOSS * abs(old["value"]), noise, 0.01):
+                noise = MAX_STANDARD_ERRORS * (old["error"] ** 2 + new["error"] ** 2) ** 0.5
+                if old["value"] - new["value"] > max(
+                    MAX_RELATIVE_DROP * abs(old["value"]), noise, 0.01
+                ):
                     found.append(f"{task} fell from {old['value']:.3f} to {new['value']:.3f}")
         return found
 
-    def forget(self, version: str) -> None:
+    def unregister(self, version: str) -> None:
         with self._database.writing() as connection:
             if connection.scalar(sa.select(state.c.served)) == version:
                 raise BadInput(f"{version} was promoted in the meantime")

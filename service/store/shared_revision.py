@@ -14,7 +14,7 @@ class SharedRevision:
     def __init__(self, home: Home) -> None:
         self._path = home.path / "revision"
         with self._path.open("a+b", buffering=0) as file:
-            file.write(bytes(max(8 - file.tell(), 0)))  # real bytes, as a hole needs space later
+            file.write(bytes(max(8 - file.tell(), 0)))  # not sparse, in case the disk fills
             self._cell = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
 
     def read(self) -> int:
@@ -25,6 +25,6 @@ class SharedRevision:
             self._cell[0] = max(self._cell[0], revision)
 
     def reset(self, current_revision: Callable[[], int]) -> None:
-        """At start, as the database may have been restored from a backup."""
+        """Overwrites the revision at server start: a restored database may have a lower one."""
         with locked(self._path):
             self._cell[0] = current_revision()

@@ -19,36 +19,47 @@ from feat2vec.model.schema import Config
 from feat2vec.model.sources.typed import frame_records, plain
 from feat2vec.model.training.job import Job
 from feat2vec.model.training.options import Device, RunOptions
+from feat2vec.query import Query, keywords_of
 
 if TYPE_CHECKING:
     from feat2vec.service.index.snapshot import Snapshot
 
 
 class Model:
-    def __init__(self, weights: TrainedModel, records: Dataset | Path | None) -> None:
-        """`records` are what `similar` searches: rows, or a folder in which they are indexed."""
-        self._weights, self._records = weights, records
+    """A trained model with the records that it searches. Get one from `train` or `load`.
+
+    Usage:
+
+        model = feat2vec.load("movies-model")
+        vectors = model.embed([{"title": "Toy Story"}], table="movies")
+        results = model.similar(table="movies", id="1", filter={"year": {"$gte": 1990}})
+    """
+
+    def __init__(self, trained: TrainedModel, records: Dataset | Path | None) -> None:
+        """`records` is what `similar` searches: a dataset, or a folder of index files."""
+        self._trained, self._records = trained, records
 
     @property
     def version(self) -> str:
-        return self._weights.version
+        return self._trained.version
 
     @property
     def report(self) -> dict[str, Any]:
-        return self._weights.report
+        return self._trained.report
 
     def embed(self, records: Any, table: str | None = None) -> Floats:
         """One unit vector for each dict or data frame row; zeros if nothing in it is known."""
         name, parsed = self._parse(records, table)
-        return self._weights.tables[name].embed(parsed, stored=self._stored_vectors)
+        return self._trained.tables[name].embed(parsed, stored=self._stored_vectors)
 
     def predict(self, records: Any, table: str | None = None) -> list[Any]:
+        """Each record's predicted label, as `POST /predict` gives it."""
         name, parsed = self._parse(records, table)
-        return list(self._weights.predict(name, parsed, self._stored_vectors))
+        return list(self._trained.predict(name, parsed, self._stored_vectors))
 
+    @keywords_of(Query)
     def similar(self, **query: Any) -> list[dict[str, Any]]:
         """Takes the keys of `POST /similar`, and returns its results."""
-        from feat2vec.service.search.query import Query
         from feat2vec.service.search.similar import search
 
         try:
@@ -61,13 +72,13 @@ class Model:
         """Writes a new model folder, by default with the records that `similar` searches."""
         from feat2vec.model.report.page import report_page
 
-        storage.save(self._weights, Path(path), {"report.html": report_page(self._weights)})
+        storage.save(self._trained, Path(path), {"report.html": report_page(self._trained)})
         if records and self._records is not None:
             with new_folder(Path(path) / "catalogue") as folder:
-                copytree(self._base, folder, dirs_exist_ok=True)
+                copytree(self._index_folder, folder, dirs_exist_ok=True)
 
     def _parse(self, records: Any, table: str | None) -> tuple[str, list[Record]]:
-        schema = self._weights.schema
+        schema = self._trained.schema
         raws = (
             plain(records) if isinstance(records, list | tuple | dict) else frame_records(records)
         )
@@ -80,8 +91,8 @@ class Model:
         return self._snapshot.stored_vectors(table, keys)
 
     @cached_property
-    def _base(self) -> Path:
-        from feat2vec.service.index.files import write_base
+    def _index_folder(self) -> Path:
+        from feat2vec.service.index.files import write_index
 
         if self._records is None:
             raise BadInput(
@@ -90,26 +101,42 @@ class Model:
         if isinstance(self._records, Path):
             return self._records
         self._scratch = TemporaryDirectory(prefix="feat2vec-")
-        base = Path(self._scratch.name) / "catalogue"
-        write_base(base, self._weights, self._weights.schema, self._records, revision=0)
-        return base
+        folder = Path(self._scratch.name) / "catalogue"
+        write_index(folder, self._trained, self._trained.schema, self._records, revision=0)
+        return folder
 
     @cached_property
     def _snapshot(self) -> "Snapshot":
-        from feat2vec.service.index.files import open_base
+        from feat2vec.service.index.files import open_index
 
-        return open_base(self._base, self._weights)
+        return open_index(self._index_folder, self._trained)
 
 
 def train(config: Config, tables: Mapping[str, Any] | None = None, device: Device = "cpu") -> Model:
-    """`config` is a path to a `feat2vec.toml`, or the same as a dict. `tables` gives data frames
-    or lists of dicts in place of the sources that it names."""
+    """Trains a model in this process, with no server or database.
+
+    `config` is the path of a `feat2vec.toml`, or the same as a dict. `tables` replaces the
+    sources of the named tables with data frames or lists of dicts.
+
+    Usage:
+
+        model = feat2vec.train("feat2vec.toml", tables={"movies": frame})
+        model.save("movies-model")
+    """
     job = Job(config, tables, RunOptions(device=device))
     dataset = job.sources.dataset()
     return Model(job.train(dataset), dataset)
 
 
 def load(path: str | Path) -> Model:
-    """Opens a folder written by `save`, or one from a home's `models`."""
+    """Opens a folder written by `save`, or one from a home's `models`.
+
+    The latter holds no records, so it can embed but not search.
+
+    Usage:
+
+        model = feat2vec.load("movies-model")
+        model.similar(table="movies", id="1", k=5)
+    """
     records = Path(path).resolve() / "catalogue"
     return Model(storage.load(Path(path)), records if records.is_dir() else None)

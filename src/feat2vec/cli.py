@@ -13,12 +13,12 @@ import typer
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from feat2vec.service.settings import ServerSettings, Storage
+    from feat2vec.service.settings import ServerSettings, StorageSettings
     from feat2vec.service.store.home import Home
 
-MISTAKE, FAILURE, REFUSED = 2, 1, 3
+EXIT_BAD_INPUT, EXIT_FAILURE, EXIT_REFUSED = 2, 1, 3
 
-Chosen = TypeVar("Chosen", bound="Storage")
+SettingsType = TypeVar("SettingsType", bound="StorageSettings")
 _STYLE: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **_STYLE)
 models = typer.Typer(help="List, promote, roll back and prune models, under traffic.", **_STYLE)
@@ -40,7 +40,7 @@ def _keep_storage_flags(
 
 
 def _with_storage_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds them to a command's own, so that they may stand before or after its name."""
+    """Adds the storage flags to a command, so that they work before or after its name."""
     own, added = signature(command), signature(_keep_storage_flags).parameters
 
     @wraps(command)
@@ -73,7 +73,7 @@ def demo(port: PortFlag = None) -> None:
     if not any(folder.glob("models/[!.]*")):
         _train(_home(), example.write_files(folder / "data"))
     settings = _server_settings(port=port)
-    print(example.invitation(settings.host, settings.port), flush=True)
+    print(example.welcome_message(settings.host, settings.port), flush=True)
     _serve(settings)
 
 
@@ -86,8 +86,8 @@ def init(
     """Write a commented feat2vec.toml with the types inferred from your files."""
     from feat2vec.model.drafting import write_config
 
-    for doubt in write_config(files, output, force):
-        print(doubt, file=sys.stderr)
+    for warning in write_config(files, output, force):
+        print(warning, file=sys.stderr)
     print(f"wrote {output}: look it over, then run `feat2vec train {output}`")
 
 
@@ -262,7 +262,7 @@ def _serve(settings: "ServerSettings") -> None:
     server.serve(settings)
 
 
-def _settings(kind: type[Chosen], flags: dict[str, Any]) -> Chosen:
+def _settings(kind: type[SettingsType], flags: dict[str, Any]) -> SettingsType:
     import pydantic
 
     from feat2vec.model.errors import first_problem
@@ -281,14 +281,17 @@ def _server_settings(**flags: Any) -> "ServerSettings":
 
 
 def _home() -> "Home":
-    from feat2vec.service.settings import Storage
+    """Opens the home at the start of a command, and sends the process's temporary files there."""
+    from feat2vec.service.settings import StorageSettings
 
-    return _settings(Storage, {}).open()
+    home = _settings(StorageSettings, {}).open()
+    home.use_for_temporary_files()
+    return home
 
 
 def main() -> None:
-    # OpenMP's threads spin long for each other, which makes training many times slower as soon as
-    # anything else, such as the server, wants a core.
+    # OpenMP threads busy-wait for long by default, which makes training many times slower when
+    # another process, such as the server, competes for a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         app(prog_name="feat2vec")
@@ -299,4 +302,4 @@ def main() -> None:
             raise
         print("error:", " ".join(str(error).splitlines()) or "out of memory", file=sys.stderr)
         code = getattr(error, "code", "unavailable")
-        sys.exit({"refused": REFUSED, "unavailable": FAILURE}.get(code, MISTAKE))
+        sys.exit({"refused": EXIT_REFUSED, "unavailable": EXIT_FAILURE}.get(code, EXIT_BAD_INPUT))

@@ -4,41 +4,19 @@ and retry while it is overloaded or not ready."""
 import asyncio
 import random
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, NotRequired, Self, TypedDict, TypeVar, Unpack
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, NotRequired, Self, TypedDict, TypeVar
 from urllib.parse import quote
 
 import httpx
 import orjson
 
 from feat2vec.model.limits import LIMITS
+from feat2vec.query import Query, keywords_of
 
 Record = Mapping[str, Any]
 Id = str | int
 Value = TypeVar("Value")
-
-
-class Query(TypedDict, total=False):
-    table: str
-    id: Id
-    record: Record
-    vector: Sequence[float]
-    positive: Sequence[Id | Record]
-    negative: Sequence[Id | Record]
-    target: str
-    k: int
-    filter: Mapping[str, Any]
-    exclude: Sequence[Id]
-    exclude_seen: bool
-    field_weights: Mapping[str, float]
-    group_by: str
-    group_size: int
-    diversity: float
-    include: Sequence[Literal["record", "embedding", "explanation"]]
-    exact: bool
-    min_score: float
-    min_revision: int
-    model: str
 
 
 class Result(TypedDict):
@@ -50,12 +28,32 @@ class Result(TypedDict):
 
 
 class ServiceError(Exception):
+    """An error response: its HTTP `status`, and the server's `code`, `message` and `field`.
+
+    Usage:
+
+        try:
+            client.get("movies", "no-such-id")
+        except feat2vec.ServiceError as error:
+            print(error.status, error.code, error.field)  # 404 not_found id
+    """
+
     def __init__(self, status: int, code: str, message: str, field: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.message, self.field = status, code, message, field
 
 
 class Client:
+    """A client for a feat2vec server. It splits large inputs into several requests, and retries
+    429 and 503 with exponential backoff, `retries` times, before it raises `ServiceError`.
+
+    Usage:
+
+        with feat2vec.Client("http://127.0.0.1:8000", key="...") as client:
+            client.upsert("movies", [{"id": "new", "title": "Toy Story 5"}])
+            results = client.similar(table="movies", id="new", k=5)
+    """
+
     def __init__(
         self,
         url: str = "http://127.0.0.1:8000",
@@ -66,35 +64,36 @@ class Client:
         self._http = httpx.Client(base_url=url, headers=_headers(key), timeout=timeout)
         self._retries = retries
 
-    def similar(self, **query: Unpack[Query]) -> list[Result]:
-        return self._run(_one("POST", "/similar", query, "results"))
+    @keywords_of(Query)
+    def similar(self, **query: Any) -> list[Result]:
+        return self._run(_single_request("POST", "/similar", query, "results"))
 
-    def similar_batch(self, queries: Iterable[Query]) -> list[list[Result]]:
-        return self._run(_each("/similar/batch", "queries", queries, None, "results"))
+    def similar_batch(self, queries: Iterable[Mapping[str, Any]]) -> list[list[Result]]:
+        return self._run(_batched_requests("/similar/batch", "queries", queries, None, "results"))
 
     def embed(
         self, records: Iterable[Record], table: str | None = None
     ) -> list[list[float] | None]:
-        return self._run(_each("/embed", "records", records, table, "embedding"))
+        return self._run(_batched_requests("/embed", "records", records, table, "embedding"))
 
     def predict(self, records: Iterable[Record], table: str | None = None) -> list[Any]:
-        return self._run(_each("/predict", "records", records, table, "prediction"))
+        return self._run(_batched_requests("/predict", "records", records, table, "prediction"))
 
     def upsert(self, table: str, records: Iterable[Record]) -> int:
         """Returns the last revision. Each request is all or nothing; the whole call is not."""
         return self._run(_upsert(table, records))
 
     def get(self, table: str, id: Id) -> dict[str, Any]:
-        return self._run(_one("GET", _path(table, id), None, "record"))
+        return self._run(_single_request("GET", _path(table, id), None, "record"))
 
     def patch(self, table: str, id: Id, changes: Record) -> int:
-        return self._run(_one("PATCH", _path(table, id), changes, "revision"))
+        return self._run(_single_request("PATCH", _path(table, id), changes, "revision"))
 
     def delete(self, table: str, id: Id) -> int:
-        return self._run(_one("DELETE", _path(table, id), None, "revision"))
+        return self._run(_single_request("DELETE", _path(table, id), None, "revision"))
 
     def info(self) -> dict[str, Any]:
-        return self._run(_one("GET", "/info", None, None))
+        return self._run(_single_request("GET", "/info", None, None))
 
     def close(self) -> None:
         self._http.close()
@@ -114,16 +113,22 @@ class Client:
                     response = self._http.request(
                         request.method, request.path, content=request.body
                     )
-                    if attempt == self._retries or not (pause := _pause(response, attempt)):
+                    if attempt == self._retries or not (delay := _retry_delay(response, attempt)):
                         break
-                    time.sleep(pause)
+                    time.sleep(delay)
                 answer = _read(response)
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
 
 
 class AsyncClient:
-    """`Client`, to be awaited."""
+    """The asyncio version of `Client`, with the same methods.
+
+    Usage:
+
+        async with feat2vec.AsyncClient("http://127.0.0.1:8000") as client:
+            results = await client.similar(table="movies", id="1", k=5)
+    """
 
     def __init__(
         self,
@@ -135,34 +140,39 @@ class AsyncClient:
         self._http = httpx.AsyncClient(base_url=url, headers=_headers(key), timeout=timeout)
         self._retries = retries
 
-    async def similar(self, **query: Unpack[Query]) -> list[Result]:
-        return await self._run(_one("POST", "/similar", query, "results"))
+    @keywords_of(Query)
+    async def similar(self, **query: Any) -> list[Result]:
+        return await self._run(_single_request("POST", "/similar", query, "results"))
 
-    async def similar_batch(self, queries: Iterable[Query]) -> list[list[Result]]:
-        return await self._run(_each("/similar/batch", "queries", queries, None, "results"))
+    async def similar_batch(self, queries: Iterable[Mapping[str, Any]]) -> list[list[Result]]:
+        return await self._run(
+            _batched_requests("/similar/batch", "queries", queries, None, "results")
+        )
 
     async def embed(
         self, records: Iterable[Record], table: str | None = None
     ) -> list[list[float] | None]:
-        return await self._run(_each("/embed", "records", records, table, "embedding"))
+        return await self._run(_batched_requests("/embed", "records", records, table, "embedding"))
 
     async def predict(self, records: Iterable[Record], table: str | None = None) -> list[Any]:
-        return await self._run(_each("/predict", "records", records, table, "prediction"))
+        return await self._run(
+            _batched_requests("/predict", "records", records, table, "prediction")
+        )
 
     async def upsert(self, table: str, records: Iterable[Record]) -> int:
         return await self._run(_upsert(table, records))
 
     async def get(self, table: str, id: Id) -> dict[str, Any]:
-        return await self._run(_one("GET", _path(table, id), None, "record"))
+        return await self._run(_single_request("GET", _path(table, id), None, "record"))
 
     async def patch(self, table: str, id: Id, changes: Record) -> int:
-        return await self._run(_one("PATCH", _path(table, id), changes, "revision"))
+        return await self._run(_single_request("PATCH", _path(table, id), changes, "revision"))
 
     async def delete(self, table: str, id: Id) -> int:
-        return await self._run(_one("DELETE", _path(table, id), None, "revision"))
+        return await self._run(_single_request("DELETE", _path(table, id), None, "revision"))
 
     async def info(self) -> dict[str, Any]:
-        return await self._run(_one("GET", "/info", None, None))
+        return await self._run(_single_request("GET", "/info", None, None))
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -182,9 +192,9 @@ class AsyncClient:
                     response = await self._http.request(
                         request.method, request.path, content=request.body
                     )
-                    if attempt == self._retries or not (pause := _pause(response, attempt)):
+                    if attempt == self._retries or not (delay := _retry_delay(response, attempt)):
                         break
-                    await asyncio.sleep(pause)
+                    await asyncio.sleep(delay)
                 answer = _read(response)
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
@@ -197,19 +207,21 @@ class _Request(NamedTuple):
 
 
 Exchange = Generator[_Request, Any, Value]
-"""One call's logic for both clients: it yields requests, is sent their answers, and returns."""
+"""One API call without I/O, shared by both clients: a generator that yields requests, is sent their
+parsed responses, and returns the result."""
 
 
-def _one(method: str, path: str, body: Any, key: str | None) -> Exchange[Value]:
+def _single_request(method: str, path: str, body: Any, key: str | None) -> Exchange[Value]:
     answer = yield _Request(method, path, None if body is None else _json(body))
     value: Value = answer if key is None else answer[key]
     return value
 
 
-def _each(
+def _batched_requests(
     path: str, name: str, items: Iterable[Any], table: str | None, key: str
 ) -> Exchange[list[Any]]:
-    """Later requests name the first one's model, so a promotion cannot mix two in the result."""
+    """Sends items in batches, pinned to the first response's model so that results never mix
+    two."""
     values, fixed = [], {"table": table} if table else {}
     for batch in _batches(items, LIMITS.queries if name == "queries" else LIMITS.records):
         answer = yield _Request("POST", path, _json({name: batch, **fixed}))
@@ -221,17 +233,17 @@ def _each(
 def _upsert(table: str, records: Iterable[Record]) -> Exchange[int]:
     revision = 0
     for batch in _batches(records, LIMITS.records):
-        revision = yield from _one("PUT", _path(table), {"records": batch}, "revision")
+        revision = yield from _single_request("PUT", _path(table), {"records": batch}, "revision")
     return revision
 
 
-def _batches(items: Iterable[Any], most: int) -> Iterator[list[orjson.Fragment]]:
+def _batches(items: Iterable[Any], max_items: int) -> Iterator[list[orjson.Fragment]]:
     batch: list[orjson.Fragment] = []
     size = images = 0
     for text in map(_json, items):
         size, images = size + len(text) + 1, images + text.count(b'"data:')
         if batch and (
-            len(batch) == most or size > LIMITS.body_bytes - 1024 or images > LIMITS.images
+            len(batch) == max_items or size > LIMITS.body_bytes - 1024 or images > LIMITS.images
         ):
             yield batch
             batch, size, images = [], len(text), text.count(b'"data:')
@@ -249,7 +261,7 @@ def _json(value: Any) -> bytes:
 
 def _path(table: str, id: Id | None = None) -> str:
     path = f"/tables/{quote(table, safe='')}/records"
-    # Dots too, or the id ".." would be read as a step up the path.
+    # Escape dots too, or the id ".." would be read as the parent path.
     return path if id is None else f"{path}/{quote(str(id), safe='').replace('.', '%2E')}"
 
 
@@ -259,7 +271,7 @@ def _headers(key: str | None) -> dict[str, str]:
     )
 
 
-def _pause(response: httpx.Response, attempt: int) -> float:
+def _retry_delay(response: httpx.Response, attempt: int) -> float:
     return (
         min(0.2 * 2.0**attempt, 5) * random.uniform(0.5, 1)
         if response.status_code in (429, 503)
@@ -275,6 +287,6 @@ def _read(response: httpx.Response) -> Any:
         error = ServiceError(
             response.status_code, problem["code"], problem["message"], problem["field"]
         )
-    except (ValueError, KeyError, TypeError):  # a proxy's page
+    except (ValueError, KeyError, TypeError):  # not our JSON, such as a proxy's error page
         error = ServiceError(response.status_code, "error", response.reason_phrase)
     raise error

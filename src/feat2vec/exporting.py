@@ -14,10 +14,10 @@ import orjson
 from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, listed, show
 from feat2vec.model.sources.typed import duck
+from feat2vec.query import Query
 from feat2vec.service.index import ann, versions
-from feat2vec.service.index.files import open_base
+from feat2vec.service.index.files import open_index
 from feat2vec.service.index.snapshot import Snapshot
-from feat2vec.service.search.query import Query
 from feat2vec.service.search.similar import search
 from feat2vec.service.store.home import Home
 from feat2vec.service.store.locks import locked
@@ -26,16 +26,18 @@ from feat2vec.workflows import served_version
 
 def current_snapshot(home: Home) -> Snapshot:
     version = served_version(home)
-    base = versions.rebuild(home, version, at_least=home.catalogue.state().revision)
-    with locked(base, shared=True):
-        return open_base(base, home.load(version))
+    folder = versions.rebuild(home, version, min_revision=home.catalogue.state().revision)
+    with locked(folder, shared=True):
+        return open_index(folder, home.load(version))
 
 
 def write_vectors(snapshot: Snapshot, target: str | None, folder: Path, form: str) -> list[Path]:
     paths = []
     folder.mkdir(parents=True, exist_ok=True)
     for name in snapshot.model.schema.searchable if target is None else [target]:
-        paths += _VECTOR_WRITERS[form](*_known(snapshot, name), partial(_file, folder, name))
+        paths += _VECTOR_WRITERS[form](
+            *_nonzero_vectors(snapshot, name), partial(_file, folder, name)
+        )
     return paths
 
 
@@ -47,7 +49,7 @@ def write_neighbours(
     table = snapshot.model.schema.table_named(table)
     ann.use_one_thread()
     columns: dict[str, list[Any]] = {"id": [], "rank": [], "neighbour": [], "score": []}
-    for key in _known(snapshot, table)[0]:
+    for key in _nonzero_vectors(snapshot, table)[0]:
         results = search(snapshot, Query(table=table, id=key, target=target, k=k)).results
         columns["id"] += [key] * len(results)
         columns["rank"] += range(1, len(results) + 1)
@@ -66,11 +68,11 @@ def write_neighbours(
     return [path]
 
 
-def _file(folder: Path, name: str, ending: str) -> Path:
-    return folder / (re.sub(r"[^\w.-]", "_", name) + ending)
+def _file(folder: Path, name: str, suffix: str) -> Path:
+    return folder / (re.sub(r"[^\w.-]", "_", name) + suffix)
 
 
-def _known(snapshot: Snapshot, target: str) -> tuple[list[str], Floats]:
+def _nonzero_vectors(snapshot: Snapshot, target: str) -> tuple[list[str], Floats]:
     if target not in snapshot.views:
         raise BadInput(f"{show(target)} has no vectors; these have: {listed(snapshot.views)}")
     segment = snapshot.views[target].base.segment
@@ -78,12 +80,12 @@ def _known(snapshot: Snapshot, target: str) -> tuple[list[str], Floats]:
     return segment.ids(rows.tolist()), segment.vectors[rows]
 
 
-Named = Callable[[str], Path]
+PathForSuffix = Callable[[str], Path]
 
 
-def _parquet(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
+def _parquet(ids: list[str], vectors: Floats, path_for: PathForSuffix) -> list[Path]:
     columns = {f"c{at}": column for at, column in enumerate(np.ascontiguousarray(vectors.T))}
-    with duck(str(path := named(".parquet"))) as connection:
+    with duck(str(path := path_for(".parquet"))) as connection:
         table = connection.register("t", {"id": np.array(ids, object)} | columns).table("t")
         table.project(f"id::VARCHAR AS id, [{', '.join(columns)}] AS embedding").write_parquet(
             str(path)
@@ -91,33 +93,33 @@ def _parquet(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
     return [path]
 
 
-def _csv(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
+def _csv(ids: list[str], vectors: Floats, path_for: PathForSuffix) -> list[Path]:
     _write_csv(
-        named(".csv"), ["id", "embedding"], zip(ids, map("[{}]".format, _texts(vectors, ",")))
+        path_for(".csv"), ["id", "embedding"], zip(ids, map("[{}]".format, _texts(vectors, ",")))
     )
-    return [named(".csv")]
+    return [path_for(".csv")]
 
 
-def _numpy(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
-    np.savez(named(".npz"), ids=np.array(ids, str), vectors=vectors)
-    return [named(".npz")]
+def _numpy(ids: list[str], vectors: Floats, path_for: PathForSuffix) -> list[Path]:
+    np.savez(path_for(".npz"), ids=np.array(ids, str), vectors=vectors)
+    return [path_for(".npz")]
 
 
-def _pgvector(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
+def _pgvector(ids: list[str], vectors: Floats, path_for: PathForSuffix) -> list[Path]:
     escapes = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
     lines = (f"{key.translate(escapes)}\t[{text}]" for key, text in zip(ids, _texts(vectors, ",")))
-    return [_write_lines(named(".copy"), lines)]
+    return [_write_lines(path_for(".copy"), lines)]
 
 
-def _word2vec(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
+def _word2vec(ids: list[str], vectors: Floats, path_for: PathForSuffix) -> list[Path]:
     lines = (f"{'_'.join(key.split())} {text}" for key, text in zip(ids, _texts(vectors, " ")))
-    return [_write_lines(named(".txt"), chain([f"{len(ids)} {vectors.shape[1]}"], lines))]
+    return [_write_lines(path_for(".txt"), chain([f"{len(ids)} {vectors.shape[1]}"], lines))]
 
 
-def _projector(ids: list[str], vectors: Floats, named: Named) -> list[Path]:
+def _projector(ids: list[str], vectors: Floats, path_for: PathForSuffix) -> list[Path]:
     return [
-        _write_lines(named("-vectors.tsv"), _texts(vectors, "\t")),
-        _write_lines(named("-metadata.tsv"), (" ".join(key.split()) for key in ids)),
+        _write_lines(path_for("-vectors.tsv"), _texts(vectors, "\t")),
+        _write_lines(path_for("-metadata.tsv"), (" ".join(key.split()) for key in ids)),
     ]
 
 
@@ -144,7 +146,7 @@ def _write_lines(path: Path, lines: Iterable[str]) -> Path:
 
 
 def _write_csv(path: Path, header: list[str], rows: Iterable[tuple[Any, ...]]) -> None:
-    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
+    """Prefixes cells that start like a formula with an apostrophe, against CSV injection."""
 
     def safe(cell: Any) -> Any:
         is_formula = isinstance(cell, str) and re.match(r"\s*[=+\-@](?![\d.]+$)", cell)

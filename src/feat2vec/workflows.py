@@ -23,7 +23,7 @@ from feat2vec.service.store.locks import is_in_use, locked
 from feat2vec.service.store.registry import Registry
 
 KEPT_BEFORE_SERVED = 2
-SWAP_SECONDS = 60
+SWAP_TIMEOUT_SECONDS = 60
 
 
 class Refused(Feat2VecError):
@@ -49,12 +49,12 @@ class Trained(NamedTuple):
     changes: dict[str, tuple[int, int]]
     """For each table, how many records the import wrote and deleted."""
     regressions: list[str]
-    """Why neither the import nor the promotion took place, if they did not."""
+    """The scores that dropped. If there are any, nothing was imported or promoted."""
 
 
 def train(home: Home, config: Path, options: Options, progress: Progress) -> Trained:
-    """Until its one transaction at the very end, nothing that a server reads is touched."""
-    with _only_trainer(home.migrate()):
+    """Imports, trains and promotes. Servers see no change until the one final transaction."""
+    with _training_lock(home.migrate()):
         earlier = home.load(served_version(home)) if options.warm_start else None
         how = options.device, options.is_distributed, home.checkpoint, options.checkpoint_seconds
         job = Job(config, None, RunOptions(progress, home.features, earlier, *how, options.resume))
@@ -70,7 +70,7 @@ def train(home: Home, config: Path, options: Options, progress: Progress) -> Tra
         name: (len(table.upserts.keys), len(table.deletes)) for name, table in plan.tables.items()
     }
     if not regressions:
-        _settle(home)
+        _finish_promotion(home)
     return Trained(model, changes, regressions)
 
 
@@ -81,12 +81,12 @@ def _store(
     marker.touch()
     progress("saving", 0, 1)
     storage.save(model, home.models / model.version, {"report.html": report_page(model)})
-    home.share(home.models / model.version)
-    with versions.building(home, model.version):
+    home.upload(home.models / model.version)
+    with versions.build_lock(home, model.version):
         if plan:
             progress("indexing", 0, 1)
             state = plan.start._replace(import_id=plan.id)
-            home.share(versions.add(home, model, plan.schema, plan.dataset, state))
+            home.upload(versions.add(home, model, plan.schema, plan.dataset, state))
         progress("importing", 0, 1)
         with home.database.writing() as connection:
             registry.register(connection, model)
@@ -98,7 +98,7 @@ def _store(
 
 
 @contextmanager
-def _only_trainer(home: Home) -> Iterator[None]:
+def _training_lock(home: Home) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             stack.enter_context(locked(home.models, wait=False))
@@ -106,16 +106,16 @@ def _only_trainer(home: Home) -> Iterator[None]:
             raise Conflict(f"another training run is using {home.path}") from None
         if home.bucket:
             home.bucket.check()
-        _sweep(home)
+        _remove_leftovers(home)
         try:
             yield
         except BaseException:
             with suppress(Unavailable, OSError):
-                _sweep(home)
+                _remove_leftovers(home)
             raise
 
 
-def _sweep(home: Home) -> None:
+def _remove_leftovers(home: Home) -> None:
     """Removes what failed or killed training runs left behind."""
     for draft in home.models.glob(".*.draft"):
         shutil.rmtree(draft)
@@ -138,20 +138,20 @@ def promote(home: Home, version: str, force: bool) -> None:
     scores = models.get(version).scores
     if not force and (regressions := models.regressions(scores)):
         raise Refused(f"{version} is not promoted: {'; '.join(regressions)}. --force overrides")
-    _prepare(home, version)
+    _prepare_promotion(home, version)
     with home.database.writing() as connection:
         registry.promote(connection, version)
-    _settle(home)
+    _finish_promotion(home)
 
 
 def roll_back(home: Home) -> str:
     history = Registry(home.migrate().database).history()
     if len(history) < 2:
         raise BadInput("no model was served before this one")
-    _prepare(home, history[1].version)
+    _prepare_promotion(home, history[1].version)
     with home.database.writing() as connection:
         registry.roll_back(connection, history[0].version, history[1].version)
-    _settle(home)
+    _finish_promotion(home)
     return history[1].version
 
 
@@ -160,12 +160,12 @@ def prune(home: Home) -> list[str]:
     models = Registry(home.migrate().database)
     history, pruned = models.history(), []
     for entry in models.entries() if history else ():
-        is_kept = entry in history[: 1 + KEPT_BEFORE_SERVED] or versions.is_held(
+        is_kept = entry in history[: 1 + KEPT_BEFORE_SERVED] or versions.is_model_in_use(
             home, entry.version
         )
         is_waiting = entry.promotion is None and entry.created > history[0].created
         if not is_kept and not is_waiting:
-            models.forget(entry.version)
+            models.unregister(entry.version)
             home.remove(home.models / entry.version, home.indexes / entry.version)
             pruned.append(entry.version)
     return pruned
@@ -175,8 +175,8 @@ def evaluate(home: Home, version: str, test: Path, table: str | None) -> list[di
     model = home.load(version)
     tables = model.schema.tables
     if table is None:
-        telling = [name for name, spec in tables.items() if spec.refs or spec.label]
-        table = telling[0] if len(telling) == 1 else None
+        supervised = [name for name, spec in tables.items() if spec.refs or spec.label]
+        table = supervised[0] if len(supervised) == 1 else None
     name = model.schema.table_named(table)
     source = tables[name].model_copy(update={"source": test.name})
     rows = read_table(name, source, test.parent)[1]
@@ -187,22 +187,24 @@ def evaluate(home: Home, version: str, test: Path, table: str | None) -> list[di
     return evaluation.evaluate(model, catalogue, name, rows)
 
 
-def _prepare(home: Home, version: str) -> None:
-    """All that can go wrong with a promotion, before it."""
+def _prepare_promotion(home: Home, version: str) -> None:
+    """Checks the model, builds its index and uploads both, so that failures precede the switch."""
     home.load(version).check_finite()
-    home.share(home.models / version)
-    home.share(versions.rebuild(home, version, at_least=home.catalogue.state().revision))
+    home.upload(home.models / version)
+    home.upload(versions.rebuild(home, version, min_revision=home.catalogue.state().revision))
 
 
-def _settle(home: Home) -> None:
-    """Waits until this host's workers serve the present state, then drops stale indexes."""
-    state, deadline = home.catalogue.state(), time.monotonic() + SWAP_SECONDS
+def _finish_promotion(home: Home) -> None:
+    """Waits until this host's workers serve the current model, then deletes old models' indexes."""
+    state, deadline = home.catalogue.state(), time.monotonic() + SWAP_TIMEOUT_SECONDS
     present = (state.served, state.import_id)
     while time.monotonic() < deadline and any(
-        is_in_use(base) for base in versions.bases_of(home) if versions.covers(base) != present
+        is_in_use(folder)
+        for folder in versions.list_versions(home)
+        if versions.model_and_import(folder) != present
     ):
         time.sleep(0.02)
     for entry in Registry(home.database).history()[2:]:
-        if not versions.is_held(home, entry.version):
-            with suppress(Unavailable):  # the promotion has taken place, and the next tries again
+        if not versions.is_model_in_use(home, entry.version):
+            with suppress(Unavailable):  # the promotion succeeded; the next one retries this
                 home.remove(home.indexes / entry.version)

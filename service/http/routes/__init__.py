@@ -6,24 +6,30 @@ from fastapi import APIRouter
 
 from feat2vec.model.errors import TooLarge
 from feat2vec.model.limits import LIMITS
+from feat2vec.query import RawRecord
 from feat2vec.service.http.errors import STATUS
-from feat2vec.service.http.routing import JsonRoute
+from feat2vec.service.http.routing import ApiRoute, HotRoute
 from feat2vec.service.http.schemas import Error
 from feat2vec.service.index.snapshot import Snapshot
-from feat2vec.service.search.query import RawRecord
 
 
-def json_router(tag: str) -> APIRouter:
+def json_router(tag: str, route_class: type[ApiRoute | HotRoute] = ApiRoute) -> APIRouter:
     errors = {status: {"model": Error, "description": kind.code} for kind, status in STATUS.items()}
-    return APIRouter(route_class=JsonRoute, tags=[tag], responses=dict(errors.items()))
+    return APIRouter(route_class=route_class, tags=[tag], responses=dict(errors.items()))
 
 
-def needs_networks(snapshot: Snapshot, records: Iterable[RawRecord]) -> bool:
-    """Whether a deep extractor has to run. Refuses too many images before any is decoded."""
+def needs_deep_extractor(snapshot: Snapshot, records: Iterable[RawRecord]) -> bool:
+    """Whether a record needs a neural network or image decoding. Also enforces the image limit."""
     deep = snapshot.model.deep_fields
     if not deep:
         return False
-    kinds = [deep[name] for record in records for name in deep if record.get(name)]
-    if kinds.count("image") > LIMITS.images:
+    given = [name for record in records for name in deep if record.get(name)]
+    if len(given) > LIMITS.images and _count_images(snapshot, given) > LIMITS.images:
         raise TooLarge(f"a request may hold {LIMITS.images} images", "records")
-    return bool(kinds)
+    return bool(given)
+
+
+def _count_images(snapshot: Snapshot, field_names: list[str]) -> int:
+    tables = snapshot.model.schema.tables.values()
+    images = {name for table in tables for name, field in table.stored.items() if field.is_image}
+    return sum(name in images for name in field_names)

@@ -2,13 +2,13 @@ from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from feat2vec.model.limits import LIMITS
 from feat2vec.service.http.metrics import exposition
 from feat2vec.service.http.routes import json_router
-from feat2vec.service.http.routing import Call
+from feat2vec.service.http.routing import CurrentWorker, json_response
 from feat2vec.service.http.schemas import Answer, Info
 from feat2vec.service.index.snapshot import Snapshot
 
@@ -17,39 +17,40 @@ plain_router = APIRouter(tags=["status"])
 
 
 @router.get("/info", response_model=Info)
-async def info(call: Call) -> Any:
+async def info(worker: CurrentWorker) -> Response:
     """The served model, its tables and fields, what can be ranked, and the limits."""
-    snapshot = await call.worker.snapshot()
+    snapshot = await worker.snapshot()
     model = snapshot.model
-    return {
-        "model": model.version,
-        "version": version("feat2vec"),
-        "created": model.created,
-        "dim": model.schema.model.dim,
-        "revision": snapshot.revision,
-        "tables": {name: _describe(snapshot, name) for name in model.tables},
-        "targets": {target: len(view) for target, view in snapshot.views.items()},
-        "limits": asdict(LIMITS),
-    }
+    return json_response(
+        {
+            "model": model.version,
+            "version": version("feat2vec"),
+            "created": model.created,
+            "dim": model.schema.model.dim,
+            "revision": snapshot.revision,
+            "tables": {name: _describe(snapshot, name) for name in model.tables},
+            "targets": {target: len(view) for target, view in snapshot.views.items()},
+            "limits": asdict(LIMITS),
+        }
+    )
 
 
 @router.get("/healthz", response_model=dict[str, str | None])
-async def healthz(call: Call) -> Any:
+async def healthz(worker: CurrentWorker) -> Response:
     """The process is alive, with or without a model."""
-    snapshot = call.worker.follower.snapshot
-    return {"status": "ok", "model": snapshot and snapshot.model.version}
+    snapshot = worker.follower.snapshot
+    return json_response({"status": "ok", "model": snapshot and snapshot.model.version})
 
 
 @router.get("/readyz", response_model=Answer)
-async def readyz(call: Call) -> Any:
+async def readyz(worker: CurrentWorker) -> Response:
     """Searches can be answered, even while the database is down."""
-    return {"model": (await call.worker.snapshot()).model.version}
+    return json_response({"model": (await worker.snapshot()).model.version})
 
 
 @plain_router.get("/metrics", response_class=Response)
-async def metrics(call: Request) -> Response:
+async def metrics(worker: CurrentWorker) -> Response:
     """Prometheus metrics of all workers."""
-    worker = call.scope["worker"]
     worker.metrics.flush(worker.follower)
     return Response(exposition(), media_type=CONTENT_TYPE_LATEST)
 

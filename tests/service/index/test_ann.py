@@ -26,21 +26,21 @@ for share in (0.5, 0.1, 0.025):
 def built(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("index") / "0.safetensors"
     save_arrays(path, {"vectors": VECTORS, "probes": FAR[100:]})
-    ann_build.build(path, has_graph=request.param == "graph")
+    ann_build.build(path, with_hnsw=request.param == "graph")
     ann.use_one_thread()
     return ann.Index(VECTORS, path)
 
 
 @pytest.mark.parametrize("name", MASKS)
 @pytest.mark.parametrize("queries", [NEAR, FAR[:100]], ids=["near", "far"])
-@pytest.mark.parametrize("packed_bytes", [0, ann.MOST_PACKED_BYTES])
-def test_recall_holds_under_any_filter(built, name, queries, packed_bytes, monkeypatch):
-    monkeypatch.setattr(ann, "MOST_PACKED_BYTES", packed_bytes)
-    among = None if MASKS[name] is None else ann.Selection(MASKS[name])
-    allowed = np.arange(COUNT) if among is None else among.rows
-    found = []
+@pytest.mark.parametrize("subindex_bytes", [0, ann.MAX_SUBINDEX_BYTES])
+def test_recall_holds_under_any_filter(built, name, queries, subindex_bytes, monkeypatch):
+    monkeypatch.setattr(ann, "MAX_SUBINDEX_BYTES", subindex_bytes)
+    selection = None if MASKS[name] is None else ann.Selection(MASKS[name])
+    allowed = np.arange(COUNT) if selection is None else selection.rows
+    found, mode = [], "in_distribution" if queries is NEAR else "out_of_distribution"
     for query in queries:
-        rows, scores = built.top(query, 10, among, approach="near" if queries is NEAR else "far")
+        rows, scores = built.top(query, 10, selection, mode=mode)
         assert len(rows) == 10 and np.isin(rows, allowed).all()
         found.append(scores >= np.sort(VECTORS[allowed] @ query)[-10] - 1e-6)
     assert np.mean(found) >= 0.98
@@ -74,7 +74,7 @@ def test_any_length_and_any_repeats_can_be_indexed(tmp_path, dim, distinct):
     ]
     vectors[::5] = 0
     save_arrays(tmp_path / "0.safetensors", {"vectors": vectors, "probes": vectors[:0]})
-    ann_build.build(tmp_path / "0.safetensors", has_graph=False)
+    ann_build.build(tmp_path / "0.safetensors", with_hnsw=False)
     built = ann.Index(vectors, tmp_path / "0.safetensors")
     found = [built.top(q, 10)[1] >= np.sort(vectors @ q)[-10] - 1e-6 for q in vectors[1:400:5]]
     assert np.mean(found) >= 0.98

@@ -22,7 +22,7 @@ STAGES = ["reading", "trial", "evaluating", "training", "saving", "indexing", "i
 DYING_TRAINER = """
 import os, pathlib, sys
 from feat2vec import workflows
-from feat2vec.service.settings import Storage
+from feat2vec.service.settings import StorageSettings
 
 def progress(stage, *_):
     if stage.startswith(sys.argv[1]):
@@ -31,7 +31,7 @@ def progress(stage, *_):
 promote = workflows.registry.promote
 workflows.registry.promote = lambda *arguments: (promote(*arguments), progress("commit"))
 options = workflows.Options(force=True)
-workflows.train(Storage().open(), pathlib.Path("feat2vec.toml"), options, progress)
+workflows.train(StorageSettings().open(), pathlib.Path("feat2vec.toml"), options, progress)
 """
 
 

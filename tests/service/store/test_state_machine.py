@@ -15,9 +15,9 @@ from hypothesis.stateful import (
 )
 
 from feat2vec import workflows
+from feat2vec.query import Query
 from feat2vec.service.index import versions
-from feat2vec.service.index.files import open_base
-from feat2vec.service.search.query import Query
+from feat2vec.service.index.files import open_index
 from feat2vec.service.search.similar import search
 from tests import data
 from tests.programs import Site
@@ -122,8 +122,8 @@ class Shop(RuleBasedStateMachine):
     @rule(compact=st.booleans())
     def restart(self, compact):
         state = self.catalogue.state()
-        base = versions.rebuild(self.site.home, state.served, state.revision if compact else 0)
-        self.snapshot = open_base(base, self.site.home.load(state.served))
+        folder = versions.rebuild(self.site.home, state.served, state.revision if compact else 0)
+        self.snapshot = open_index(folder, self.site.home.load(state.served))
 
     @invariant()
     def searches_match_brute_force(self):

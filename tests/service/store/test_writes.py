@@ -248,3 +248,29 @@ def test_writers_take_turns_whatever_the_databases_default_isolation(tmp_path, p
         assert sorted(answer["revision"] for answer in answers) == list(range(1, 61))
     finally:
         site.close()
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "field"),
+    [
+        (b"", 422, None),
+        (b"null", 422, None),
+        (b"[]", 422, None),
+        (b'{"records": [], "top": 1}', 422, "top"),
+        (b'{"records": [1]}', 422, "records.0"),
+        (b'{"records": [], "model": "older"}', 409, "model"),
+        (b'{"records": [%s{}]}' % (b"{}," * 1000), 413, "records"),
+        (b'{"records": [%s{}]}' % (b"{}," * 300_000), 413, None),
+        (b" " * (17 << 20), 413, None),
+    ],
+    ids=range(9),
+)
+def test_a_bad_write_gets_the_usual_error_whatever_its_content_type(shop, body, status, field):
+    response = shop.http.put("/tables/items/records", content=body)
+    assert (response.status_code, response.json()["error"]["field"]) == (status, field)
+
+
+def test_a_single_record_takes_the_expected_model_as_a_query_parameter(shop):
+    model = shop.ask("GET", "/readyz")["model"]
+    assert shop.ask("GET", f"/tables/items/records/i1?model={model}")["record"] == data.item(1)
+    assert shop.ask("GET", "/tables/items/records/i1?model=older", status=409)["field"] == "model"
