@@ -220,7 +220,7 @@ class Schema(Section):
     def only(self, names: Collection[str]) -> "Schema":
         return Schema.model_construct(model=self.model, tables={n: self.tables[n] for n in names})
 
-    def losses_from(self, earlier: "Schema") -> list[str]:
+    def breaking_changes_from(self, earlier: "Schema") -> list[str]:
         """What an earlier schema stored and this one removes or retypes."""
         losses = []
         for name, old in earlier.tables.items():

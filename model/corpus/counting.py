@@ -89,7 +89,8 @@ def _totals(stream: Stream, occurrences: Ints, fields: list[str]) -> dict[str, C
 
 
 def _groups(stream: Stream, vocabularies: dict[str, list[str]]) -> Bags:
-    """Each symbol's variables: none if its word or context is too rare."""
+    """For each distinct token (a word with its attributes, or a dependency context), its feature
+    indices. Empty if that word or context is below `min_count`."""
     numbers = list(variable_numbers(vocabularies).values())
 
     def variables(symbol: Symbol) -> Bag:

@@ -31,7 +31,7 @@ class Counts:
     right: Numbers
     counts: Floats
     log_marginals: Floats | None
-    """Log marginals by group: a row's two sum to its log expected count under independence."""
+    """By group. A row's left and right values sum to its log count expected by chance."""
 
     @property
     def variables(self) -> int:

@@ -1,4 +1,4 @@
-"""What type a column is, and whether it would teach anything."""
+"""Guesses a column's type, and whether it is worth embedding."""
 
 import os
 import re
@@ -82,21 +82,21 @@ def guess_column(
 
 
 def _parse_all(kind: Field, values: Sequence[Any], separator: str | None) -> None:
-    """A value of another type counts for more than an ambiguous one."""
+    """Parses every value. Raises `Ambiguous` only if no value fails outright."""
     for value in values[:20]:  # most columns fail here, before the whole of them is looked at
         with suppress(Ambiguous):
             kind.parse(value)
-    settled, doubt = (
+    inferred, ambiguity = (
         kind.infer_format({value for value in values if isinstance(value, str)}, separator),
         None,
     )
     for value in values:
         try:
-            settled.parse(value)
+            inferred.parse(value)
         except Ambiguous as error:
-            doubt = doubt or error
-    if doubt:
-        raise doubt
+            ambiguity = ambiguity or error
+    if ambiguity:
+        raise ambiguity
 
 
 def _guess_list(values: Sequence[Any]) -> Guess:

@@ -106,7 +106,7 @@ def _id_like(draft: Draft) -> list[str]:
 
 
 def _link(draft: Draft, catalogues: list[Draft], drafts: list[Draft]) -> None:
-    """Makes a file interactions if two of its columns name records."""
+    """Marks a file as an interactions table if two of its columns hold record ids."""
     targets = {
         column: other.name
         for column in draft.ids
@@ -114,7 +114,7 @@ def _link(draft: Draft, catalogues: list[Draft], drafts: list[Draft]) -> None:
         if other is not draft
         and not other.refs
         and column in draft.columns
-        and _names(draft, column, other)
+        and _refers_to(draft, column, other)
     }
     ends = list(dict.fromkeys([*targets, *_id_like(draft)]))
     actors = [column for column in ends if ACTOR_WORDS.intersection(name_words(column))]
@@ -139,7 +139,7 @@ def _link(draft: Draft, catalogues: list[Draft], drafts: list[Draft]) -> None:
             )
 
 
-def _names(draft: Draft, column: str, other: Draft) -> bool:
+def _refers_to(draft: Draft, column: str, other: Draft) -> bool:
     own, theirs = draft.ids[column], other.ids[other.keys["id"]]
     if len(own & theirs) < 0.5 * len(own):
         return False
@@ -149,7 +149,7 @@ def _names(draft: Draft, column: str, other: Draft) -> bool:
     is_item = bool(stem & {"item", "product"}) and not any(
         w.rstrip("s") in ACTOR_WORDS for w in their_words
     )
-    # Small integers overlap by chance, so for them the name must agree too.
+    # All-digit ids overlap by chance, so the column's name must also suggest the table.
     return is_named_alike or is_item or column == other.keys["id"] or not all(map(str.isdigit, own))
 
 

@@ -46,7 +46,7 @@ class LabelEvaluator:
         means = np.bincount(self._train_labels.rows, self._train_labels.weights) / np.count_nonzero(
             self._train_labels.lengths
         )
-        return self._in_range(np.tile(means, (len(self._rows), 1)))
+        return self._to_label_scale(np.tile(means, (len(self._rows), 1)))
 
     def _tf_idf(self) -> Predictions:
         """Ridge regression, or for classes the nearest centroid."""
@@ -59,7 +59,7 @@ class LabelEvaluator:
             return np.asarray((asked @ baselines.unit_rows(classes.T @ known).T).toarray())
         mean = self._train_labels.weights.mean()
         coefficients = lsqr(known, self._train_labels.weights - mean, damp=0.7, iter_lim=40)[0]
-        return self._in_range(np.clip(asked @ coefficients + mean, 0.001, 0.999)[:, None])
+        return self._to_label_scale(np.clip(asked @ coefficients + mean, 0.001, 0.999)[:, None])
 
     def _features(self, data: dict[str, Encoded]) -> baselines.Matrix:
         own = data[self._name]
@@ -71,7 +71,7 @@ class LabelEvaluator:
             fields.append(baselines.matrix(ids, len(self._whole[target])))
         return baselines.joined(fields)
 
-    def _in_range(self, shares: Any) -> Predictions:
+    def _to_label_scale(self, shares: Any) -> Predictions:
         low, high = self._state.get("low", 0), self._state.get("high", 1)
         return np.asarray(low + (high - low) * np.asarray(shares, np.float64))
 
@@ -85,20 +85,24 @@ class LabelEvaluator:
                 "ndcg10": found["ndcg10"],
                 "recall10": found["recall10"],
             }
-        errors = predicted[:, 0] - self._in_range(self._truth.weights)
+        errors = predicted[:, 0] - self._to_label_scale(self._truth.weights)
         if self._label.task == "regression":
             return {"mse": errors**2, "mae": np.abs(errors)}
         log_loss = -np.log(np.maximum(1 - np.abs(errors), 1e-9))
         return {"mse": errors**2, "log_loss": log_loss, "accuracy": np.abs(errors) < 0.5}
 
-    def _skill(self, figures: Figures) -> Predictions:
+    def _gain_over_guessing(self, figures: Figures) -> Predictions:
         if "classes" in self._state:
             return figures["ndcg10"] - self._figures(self._popularity())["ndcg10"]
         baseline = self._figures(self._popularity())["mse"].mean()
         return np.asarray(1 - figures["mse"] / max(baseline, 1e-30))
 
     def scores(self) -> list[float]:
-        return [float(self._skill(self._figures(self._model())).mean())] if len(self._rows) else []
+        return (
+            [float(self._gain_over_guessing(self._figures(self._model())).mean())]
+            if len(self._rows)
+            else []
+        )
 
     def report(self) -> list[Task]:
         if not len(self._rows):
@@ -106,4 +110,4 @@ class LabelEvaluator:
         methods = {MODEL: self._model(), POPULARITY: self._popularity(), TF_IDF: self._tf_idf()}
         figures = {method: self._figures(predicted) for method, predicted in methods.items()}
         name = f"{self._name}: label {self._label.field}"
-        return [task(name, self._label.task, figures, self._skill(figures[MODEL]))]
+        return [task(name, self._label.task, figures, self._gain_over_guessing(figures[MODEL]))]

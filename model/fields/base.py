@@ -34,7 +34,8 @@ class Field(Section):
     compare values. A type made of tokens then gets a vocabulary of its `tokens` (by default, its
     `keys`); any other implements `fit` and `encoder`. `Boolean` is the smallest example.
 
-    Other code does not check a field's class: it reads the properties below.
+    Training and serving read the properties below. For `init` to propose the type, add it to
+    `drafting/columns.py`.
     """
 
     type: str

@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 
 
 def read_parquet(path: Path, cells: Cells) -> None:
-    with duck(str(path)) as connection:
+    with duckdb_connection(str(path)) as connection:
         connection.read_parquet(glob.escape(str(path))).create_view("source")
         _add_source(connection, str(path), cells)
 
 
 def parquet_columns(path: Path) -> list[str]:
-    with duck(str(path)) as connection:
+    with duckdb_connection(str(path)) as connection:
         return connection.read_parquet(glob.escape(str(path))).columns
 
 
@@ -38,7 +38,7 @@ def read_frame(name: str, frame: Any, wanted: list[str]) -> Cells:
         add_objects(enumerate(map(plain, frame), 1), origin, "row", cells)
         cells.check_keys(origin)
     else:
-        with duck(origin) as connection:
+        with duckdb_connection(origin) as connection:
             _add_source(connection.register("source", frame), origin, cells)
     return cells
 
@@ -100,7 +100,7 @@ def plain(value: Any) -> Any:
 
 
 @contextmanager
-def duck(origin: str) -> Iterator["DuckDBPyConnection"]:
+def duckdb_connection(origin: str) -> Iterator["DuckDBPyConnection"]:
     import duckdb
 
     try:
@@ -112,7 +112,7 @@ def duck(origin: str) -> Iterator["DuckDBPyConnection"]:
 
 
 def frame_records(frame: Any) -> list[dict[str, Any]]:
-    with duck("the records") as connection:
+    with duckdb_connection("the records") as connection:
         names = connection.register("source", frame).table("source").columns
         return [dict(zip(names, row)) for row in _source_rows(connection, range(len(names)))]
 

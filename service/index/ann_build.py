@@ -68,7 +68,7 @@ def _build_hnsw(vectors: Floats) -> Any:
 
 
 def _tune_nprobe(ivf: Any, queries: Floats, neighbours: Floats) -> int:
-    """The smallest nprobe whose lists hold `IVF_RECALL` of the queries' true neighbours."""
+    """An nprobe whose lists hold `IVF_RECALL` of the true neighbours, with one list to spare."""
     if not len(queries):
         return 1
     true_lists: Ints = ivf.quantizer.assign(neighbours[:, 1:].reshape(-1, ivf.d), 1)

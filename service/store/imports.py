@@ -112,7 +112,7 @@ def plan_import(
     catalogue: Catalogue, sources: Sources, allow_shrink: bool, allow_schema_change: bool
 ) -> Import:
     start, before, schema = catalogue.state(), catalogue.schema(), sources.schema
-    losses = schema.losses_from(before) if before else []
+    losses = schema.breaking_changes_from(before) if before else []
     with catalogue.database.reading() as connection:  # written while an older model was served
         strays = sa.select(records.c.table_name).where(records.c.revision > 0).distinct()
         names = connection.scalars(strays.where(records.c.table_name.not_in(schema.tables)))

@@ -13,7 +13,7 @@ import orjson
 
 from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, listed, show
-from feat2vec.model.sources.typed import duck
+from feat2vec.model.sources.typed import duckdb_connection
 from feat2vec.query import Query
 from feat2vec.service.index import ann, versions
 from feat2vec.service.index.files import open_index
@@ -63,7 +63,7 @@ def write_neighbours(
         arrays = {
             n: np.array(c, object if n in ("id", "neighbour") else None) for n, c in columns.items()
         }
-        with duck(str(path)) as connection:
+        with duckdb_connection(str(path)) as connection:
             connection.register("found", arrays).table("found").write_parquet(str(path))
     return [path]
 
@@ -85,7 +85,7 @@ PathForSuffix = Callable[[str], Path]
 
 def _parquet(ids: list[str], vectors: Floats, path_for: PathForSuffix) -> list[Path]:
     columns = {f"c{at}": column for at, column in enumerate(np.ascontiguousarray(vectors.T))}
-    with duck(str(path := path_for(".parquet"))) as connection:
+    with duckdb_connection(str(path := path_for(".parquet"))) as connection:
         table = connection.register("t", {"id": np.array(ids, object)} | columns).table("t")
         table.project(f"id::VARCHAR AS id, [{', '.join(columns)}] AS embedding").write_parquet(
             str(path)

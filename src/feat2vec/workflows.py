@@ -195,7 +195,8 @@ def _prepare_promotion(home: Home, version: str) -> None:
 
 
 def _finish_promotion(home: Home) -> None:
-    """Waits until this host's workers serve the current model, then deletes old models' indexes."""
+    """Waits up to `SWAP_TIMEOUT_SECONDS` for this host's workers to switch models. Then deletes
+    the unused indexes of models older than the previous one."""
     state, deadline = home.catalogue.state(), time.monotonic() + SWAP_TIMEOUT_SECONDS
     present = (state.served, state.import_id)
     while time.monotonic() < deadline and any(
