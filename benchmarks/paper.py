@@ -10,7 +10,7 @@ from gensim.models.doc2vec import TaggedDocument
 import feat2vec
 from benchmarks import datasets, harness
 from benchmarks.harness import print_table
-from feat2vec.model.fields.text import words
+from feat2vec.model.fields.words import words
 from feat2vec.model.inference.pooling import unit
 
 PAPER = {"dim": 50, "objective": "nce", "negatives": 5, "alpha2": 0.75}

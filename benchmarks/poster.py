@@ -13,7 +13,7 @@ import feat2vec
 from benchmarks import datasets, harness
 from feat2vec.model.arrays.columns import chunked
 from feat2vec.model.corpus.words import words_model
-from feat2vec.model.fields.text import tagged_words
+from feat2vec.model.fields.words import tagged_words
 from feat2vec.model.inference import storage
 from feat2vec.model.inference.pooling import unit
 from feat2vec.model.inference.tagging import Tagger, find_pipeline

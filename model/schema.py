@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import pydantic
 
@@ -148,6 +148,17 @@ class Corpus(Section):
         return self
 
 
+class InteractionGroup(NamedTuple):
+    """The interactions tables without a label from one table of users to one of items, such as
+    views and purchases. One recommender learns from them all."""
+
+    users: str
+    items: str
+    tables: tuple[str, ...]
+    is_timed: bool
+    """Whether any of the tables has a `time`."""
+
+
 class Schema(Section):
     model: ModelSettings = ModelSettings()
     tables: dict[str, Table] = pydantic.Field(default_factory=dict)
@@ -177,11 +188,45 @@ class Schema(Section):
         return {target for table in self.tables.values() for target in table.refs.values()}
 
     @cached_property
+    def labelled_targets(self) -> set[str]:
+        """The tables that interactions with a label refer to. Predicting it needs rows for ids."""
+        return {t for table in self.tables.values() if table.label for t in table.refs.values()}
+
+    @cached_property
+    def interaction_groups(self) -> list[InteractionGroup]:
+        names: dict[tuple[str, ...], list[str]] = {}
+        for name, table in self.tables.items():
+            if table.refs and not table.label:
+                names.setdefault(tuple(table.refs[ref] for ref in table.roles), []).append(name)
+        return [
+            InteractionGroup(users, items, tuple(own), any(self.tables[n].time for n in own))
+            for (users, items), own in names.items()
+        ]
+
+    @cached_property
+    def tables_with_taste(self) -> list[str]:
+        """The tables of items, whose likeness gains from what users choose together."""
+        items = dict.fromkeys(group.items for group in self.interaction_groups)
+        return [name for name in items if name not in self.labelled_targets]
+
+    @cached_property
+    def tables_with_histories(self) -> list[str]:
+        """The tables of users, whose vectors are made of their histories and have no id rows."""
+        groups = self.interaction_groups
+        with_rows = self.labelled_targets | {group.items for group in groups}
+        return [name for name in dict.fromkeys(g.users for g in groups) if name not in with_rows]
+
+    @cached_property
     def spaces(self) -> dict[str, frozenset[str]]:
         """For each table, the tables that share its vector space through interactions."""
+        return self.connected_by(self.tables)
+
+    def connected_by(self, names: Collection[str]) -> dict[str, frozenset[str]]:
+        """For each table, all that the refs of the tables in `names` connect it with."""
         spaces = {name: frozenset([name]) for name in self.tables}
-        for name, table in self.tables.items():
-            joined = spaces[name].union(*(spaces[target] for target in table.refs.values()))
+        for name in names:
+            targets = self.tables[name].refs.values()
+            joined = spaces[name].union(*(spaces[target] for target in targets))
             spaces |= dict.fromkeys(joined, joined)
         return spaces
 

@@ -79,9 +79,8 @@ class Bags:
     def take(self, records: Ints) -> "Bags":
         starts = self.offsets[records]
         lengths = self.offsets[records + 1] - starts
-        offsets = offsets_of(lengths)
-        entries = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
-        return Bags(self.rows[entries], self.weights[entries], offsets)
+        entries = ranges(starts, lengths)
+        return Bags(self.rows[entries], self.weights[entries], offsets_of(lengths))
 
     def parts(self, records: Ints, size: int = 8192) -> Iterator["Bags"]:
         return (self.take(records[part]) for part in slices(len(records), size))
@@ -120,3 +119,9 @@ def offsets_of(lengths: Ints | Mask) -> Ints:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def ranges(starts: Ints, lengths: Ints) -> Ints:
+    """`arange(start, start + length)` for each pair, one after another."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from feat2vec.model.arrays.bags import Bag, Bags, bincount, offsets_of
+from feat2vec.model.arrays.compiled import compiled
 from feat2vec.model.arrays.disk import DiskArray, disk_zeros, slices
 from feat2vec.model.arrays.types import Floats, Ints
 from feat2vec.model.corpus.counts import (
@@ -131,14 +131,14 @@ def _blocks(
     return in_parallel(block, zip(pairwise([*cuts, len(order)]), random.spawn(len(cuts))))
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _find_places(numbers: Numbers, next_free: Ints, places: Ints) -> None:
     for place, symbol in enumerate(numbers):
         places[next_free[symbol]] = place
         next_free[symbol] += 1
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _count_near(
     symbols: Ints,
     numbers: Numbers,

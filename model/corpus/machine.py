@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, void
+from numba import void
 from numba.extending import intrinsic
 
 from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.compiled import compiled
 from feat2vec.model.arrays.types import Floats, Ints
 from feat2vec.model.corpus.counts import Numbers
 
@@ -69,7 +70,7 @@ def _prefetching(_: Any, array: Any, index: Any) -> Any:
 _prefetch: Any = intrinsic(_prefetching)
 
 
-@njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+@compiled(fastmath=True, error_model="numpy")
 def _step(
     factors: Floats,
     scalars: Floats,

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from feat2vec.model.arrays.disk import DiskArray
 from feat2vec.model.corpus.counts import CONTEXT, WORD, field_for
 from feat2vec.model.corpus.sentences import Sentence, lines_of
-from feat2vec.model.fields.text import words
+from feat2vec.model.fields.words import words
 
 BREAK = 0
 """The symbol number that marks a sentence boundary."""

@@ -38,7 +38,7 @@ def words_model(
     schema = words_schema(settings, vocabularies)
     states = {field: {"tokens": list(names)} for field, names in vocabularies.items()}
     encoding = Encoding(schema.tables[TABLE], states, {})
-    table = TableModel(encoding, np.ascontiguousarray(vectors), dict.fromkeys(states, 1.0), 0.0, {})
+    table = TableModel(encoding, np.ascontiguousarray(vectors), dict.fromkeys(states, 1.0), {}, {})
     return TrainedModel(schema, {TABLE: table}, {})
 
 

@@ -18,8 +18,9 @@ from feat2vec.model.fields.boolean import Boolean
 from feat2vec.model.fields.category import Categories, written_list
 from feat2vec.model.fields.date import Date
 from feat2vec.model.fields.number import Number
-from feat2vec.model.fields.text import Text, words
+from feat2vec.model.fields.text import Text
 from feat2vec.model.fields.vector import Vector
+from feat2vec.model.fields.words import words
 
 ID_WORDS = {"id", "sku", "asin", "uuid", "guid", "key", "isbn", "ean", "gtin", "upc", "handle"}
 CODE_WORDS = ID_WORDS | {"code", "zip", "postcode", "phone", "ref", "nr", "no", "number"}

@@ -13,28 +13,46 @@ from feat2vec.model.evaluation.metrics import Evaluator
 from feat2vec.model.evaluation.ranking import RankingEvaluator
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.network.data import Encoded, encode_table, keys_in
-from feat2vec.model.network.towers import Network
+from feat2vec.model.network.network import Network
+from feat2vec.model.network.sequences import Sequences
 from feat2vec.model.records import Dataset, Rows
 from feat2vec.model.report.tasks import Task
 
 
-def evaluators(
-    network: Network, seen: dict[str, Encoded], unseen: Dataset, tables: Collection[str]
-) -> list[Evaluator]:
+def with_held_out(
+    network: Network, seen: dict[str, Encoded], unseen: Dataset
+) -> dict[str, Encoded]:
+    """For a table that refs name, its training records followed by its held-out ones. For a table
+    of interactions, the held-out rows."""
     schema = network.schema
-    whole = {name: _with_held_out(network, name, seen[name], unseen) for name in schema.linked}
-    referenced = keys_in({name: data.rows for name, data in whole.items()})
-    found: list[Evaluator] = []
+    whole = {name: _followed_by(network, name, seen[name], unseen) for name in schema.linked}
+    keys = keys_in({name: data.rows for name, data in whole.items()})
     for name, table in schema.tables.items():
+        if table.refs:
+            rows = unseen[name] if name in unseen else Rows.of(table, [])
+            whole[name] = encode_table(network.towers[name].encoding, rows, keys)
+    return whole
+
+
+def table_evaluators(
+    network: Network,
+    seen: dict[str, Encoded],
+    whole: dict[str, Encoded],
+    unseen: Dataset,
+    tables: Collection[str],
+) -> list[Evaluator]:
+    """For labels and catalogues. A recommender has a `RankingEvaluator`."""
+    found: list[Evaluator] = []
+    for name, table in network.schema.tables.items():
         if name not in tables or not len(unseen.get(name, ())):
             continue
         tower = network.towers[name]
-        own = encode_table(tower.encoding, unseen[name], referenced)
+        own = whole[name] if table.refs else encode_table(tower.encoding, unseen[name], {})
         if table.label:
             found.append(LabelEvaluator(name, network, seen, whole | {name: own}))
-        elif table.refs:
-            found.append(RankingEvaluator(name, network, seen, whole | {name: own}))
-        elif len(table.embedded) > 1 and (not seen[name].has_history or len(unseen) == 1):
+        elif len(table.embedded) > 1 and (
+            name not in network.schema.labelled_targets or len(unseen) == 1
+        ):
             found.append(FieldEvaluator(name, tower, seen[name], own))
     return found
 
@@ -59,10 +77,18 @@ def evaluate(model: TrainedModel, catalogue: Dataset, name: str, test: Rows) -> 
     }
     if not len(seen[name]):
         raise BadInput(f"the file holds every record of {name}: test on data that is new")
-    return report(evaluators(network, seen, {name: test}, [name]))
+    whole = with_held_out(network, seen, {name: test})
+    for group in model.schema.interaction_groups:
+        if name in group.tables:
+            if group not in network.recommenders:
+                raise BadInput(
+                    f"the model {model.version} has no recommender to score: train again"
+                )
+            return RankingEvaluator(group, network, Sequences.of(group, seen), seen, whole).report()
+    return report(table_evaluators(network, seen, whole, {name: test}, [name]))
 
 
-def _with_held_out(network: Network, name: str, seen: Encoded, unseen: Dataset) -> Encoded:
+def _followed_by(network: Network, name: str, seen: Encoded, unseen: Dataset) -> Encoded:
     if name not in unseen:
         return seen
     more = encode_table(network.towers[name].encoding, unseen[name], {})

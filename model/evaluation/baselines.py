@@ -1,26 +1,13 @@
 """The TF-IDF baseline: sparse vectors of the same encoded values that the model reads."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from feat2vec.model.arrays.bags import Bags
 from feat2vec.model.inference.table_model import Encoding
-
-Matrix = Any
-
-
-def matrix(bags: Bags, columns: int) -> Matrix:
-    return sparse.csr_array(
-        (bags.weights, bags.rows, bags.offsets), (len(bags), columns), copy=True
-    )
-
-
-def unit_rows(rows: Matrix) -> Matrix:
-    lengths = np.sqrt(rows.multiply(rows).sum(axis=1))
-    return sparse.diags_array(1 / np.maximum(lengths, 1e-12)) @ rows
+from feat2vec.model.network.features import Matrix, matrix, unit_rows
 
 
 def tf_idf(bags: Bags, seen: Bags, columns: int, is_weighted: bool = False) -> Matrix:

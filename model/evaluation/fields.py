@@ -14,6 +14,7 @@ from feat2vec.model.evaluation import baselines
 from feat2vec.model.evaluation.metrics import chunks, rank_figures, ranks
 from feat2vec.model.inference.pooling import unit
 from feat2vec.model.network.data import Encoded
+from feat2vec.model.network.features import Matrix, matrix, unit_rows
 from feat2vec.model.network.towers import Tower, total
 from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF, Task, task
 
@@ -67,7 +68,9 @@ class FieldEvaluator:
 
     def scores(self) -> list[float]:
         """Mean reciprocal ranks."""
-        return [float(np.mean(1 / found)) for found in self._model_ranks().values() if len(found)]
+        found = self._model_ranks()
+        ranked = (found[field] for field in self._tower.informative_fields)
+        return [float(np.mean(1 / each)) for each in ranked if len(each)]
 
     def report(self) -> list[Task]:
         tasks, neighbours = [], self._tf_idf_neighbours()
@@ -79,8 +82,8 @@ class FieldEvaluator:
                 # A constant or empty field gets a zero score, so that promotion notices the loss.
                 tasks += [task(name, about, {}, found[:0])] * (size < 2)
                 continue
-            values = baselines.matrix(self._seen.bags[field], size)
-            keys = baselines.unit_rows(baselines.matrix(test_set.candidates, size)).T
+            values = matrix(self._seen.bags[field], size)
+            keys = unit_rows(matrix(test_set.candidates, size)).T
             popularity = torch.from_numpy(np.asarray(values.sum(axis=0) @ keys, np.float32))
             voted = neighbours[field][test_set.records] @ values @ keys
             prior = 1e-3 * popularity / popularity.abs().max().clamp_min(1e-9)
@@ -97,7 +100,7 @@ class FieldEvaluator:
             tasks.append(task(name, about, figures, skill=1 - 2 * figures[MODEL]["mpr"]))
         return tasks
 
-    def _tf_idf_neighbours(self) -> dict[str, baselines.Matrix]:
+    def _tf_idf_neighbours(self) -> dict[str, Matrix]:
         """For each field, the seen records most like each held-out one in the other fields."""
         encoding, seen = self._tower.encoding, self._seen.bags
         keys = {n: m.T.tocsr() for n, m in baselines.by_field(encoding, seen, seen).items()}
@@ -112,5 +115,5 @@ class FieldEvaluator:
                 nearest = Bags(
                     best.numpy().ravel().astype(np.int32), weights.numpy().ravel() ** 3, offsets
                 )
-                found[field].append(baselines.matrix(nearest, len(self._seen)))
+                found[field].append(matrix(nearest, len(self._seen)))
         return {field: sparse.vstack(parts, format="csr") for field, parts in found.items()}

@@ -1,61 +1,81 @@
-"""Sets data aside by a hash of its key, so that tomorrow's run holds out much the same."""
-
-import math
+"""Picks validation data: records by a hash of their key, so that tomorrow's run holds out much the
+same, and the latest interactions."""
 
 import numpy as np
 
 from feat2vec.model.arrays.columns import hashes
 from feat2vec.model.arrays.types import Mask
+from feat2vec.model.inference.events import event_times
 from feat2vec.model.network.data import Masks, row_numbers
-from feat2vec.model.records import Dataset, Rows
-from feat2vec.model.schema import Schema, Table
+from feat2vec.model.records import Dataset
+from feat2vec.model.schema import InteractionGroup, Schema
 
-SHARE = 0.1
 MIN_RECORDS = 200
-MAX_RECORDS = 1000
-MAX_LABELLED = 5000
-MAX_ACTORS = 2000
+SHARE, MAX_RECORDS, MAX_LABELLED = 0.1, 1000, 5000
+LINKED_SHARE = 0.05
+"""Replaces SHARE for users and items, which take their interactions with them."""
 MAX_SEEN = 200_000
-"""Of a table without interactions, the trial needs no more to choose the epochs."""
+"""The most records that the trial trains on, in a table without interactions."""
+LATEST_SHARE, MAX_LATEST = 0.05, 50_000
+PAIRS_ONE_IN, MAX_USERS = 6, 3000
+"""Without a time, one in so many items is held out, of at most so many users."""
 
 
 def hold_out(schema: Schema, dataset: Dataset) -> tuple[Masks, Masks]:
-    """What a trial may see, and what it is scored on. The interactions of a held-out record
-    are held out with it, which makes it cold."""
+    """The masks of the trial's training rows, and of its validation rows. The interactions of a
+    held-out record are held out with it, so that it is new to the trial."""
     held = {name: np.zeros(len(rows), bool) for name, rows in dataset.items()}
     skipped = {name: mask.copy() for name, mask in held.items()}
+    groups = schema.interaction_groups
     for name, table in schema.tables.items():
-        rows = dataset[name]
-        if len(rows) < MIN_RECORDS:
-            continue
-        if table.refs and not table.label:
-            held[name] = _latest_of_each_actor(table, rows)
-        elif table.label or table.embedded:
-            count = min(int(SHARE * len(rows)), MAX_LABELLED if table.label else MAX_RECORDS)
+        rows, is_users = dataset[name], name in schema.tables_with_histories
+        if len(rows) >= MIN_RECORDS and (
+            table.label or is_users or (table.embedded and not table.refs)
+        ):
+            share = LINKED_SHARE if name in schema.linked and not table.label else SHARE
+            count = min(int(share * len(rows)), MAX_LABELLED if table.label else MAX_RECORDS)
             order = np.argsort(rows.keys.hashes)
             held[name][order[:count]] = True
             skipped[name][order[count + MAX_SEEN :]] = len(schema.spaces[name]) == 1
-    cold = {name: dataset[name].keys.take(np.flatnonzero(held[name])) for name in schema.linked}
+    for group in groups:
+        if sum(len(dataset[name]) for name in group.tables) >= MIN_RECORDS:
+            held |= (_latest if group.is_timed else _some_pairs)(schema, group, dataset)
+    new = {name: dataset[name].keys.take(np.flatnonzero(held[name])) for name in schema.linked}
     for name, table in schema.tables.items():
         for ref, target in table.refs.items():
-            if len(cold[target]):
-                held[name] |= row_numbers(cold[target], dataset[name].columns[ref]) >= 0
+            if len(new[target]):
+                held[name] |= row_numbers(new[target], dataset[name].columns[ref]) >= 0
     return {name: ~(held[name] | skipped[name]) for name in held}, held
 
 
-def _latest_of_each_actor(table: Table, rows: Rows) -> Mask:
-    """By time where there is one, else by hash. Everyone keeps at least one interaction."""
-    actors = rows.columns[table.roles[0]]
-    everyone = list(set(actors))
-    chosen = [everyone[at] for at in np.argsort(hashes(everyone))[:MAX_ACTORS]]
-    numbers = row_numbers(chosen, actors)
-    theirs = np.flatnonzero(numbers >= 0)
-    own, moments = rows.take(theirs), np.zeros(len(theirs))
-    if table.time:
-        field, times = table.stored[table.time], own.columns[table.time]
-        moments = np.array([-np.inf if time is None else field.keys(time)[0] for time in times])
-    ordered = theirs[np.lexsort((own.keys.hashes, moments, numbers[theirs]))]
-    held = np.zeros(len(rows), bool)
-    for history in np.split(ordered, np.cumsum(np.bincount(numbers[theirs]))[:-1]):
-        held[history[::-1][: min(math.ceil(SHARE * len(history)), len(history) - 1)]] = True
+def _latest(schema: Schema, group: InteractionGroup, dataset: Dataset) -> dict[str, Mask]:
+    """One moment splits all the tables. If it is that of many rows, their users' hashes decide."""
+    tables = {name: schema.tables[name] for name in group.tables if schema.tables[name].time}
+    times = {n: event_times(t, dataset[n].columns[str(t.time)]) for n, t in tables.items()}
+    everything = np.concatenate(list(times.values()))
+    if not (wanted := min(int(LATEST_SHARE * len(everything)), MAX_LATEST)):
+        return {}
+    moment = np.partition(everything, -wanted)[-wanted]
+    share = (wanted - np.count_nonzero(everything > moment)) / np.count_nonzero(
+        everything == moment
+    )
+    held = {name: own > moment for name, own in times.items()}
+    for name, table in tables.items():
+        tied = np.flatnonzero(times[name] == moment)
+        users = dataset[name].columns[table.roles[0]].take(tied)
+        held[name][tied] = users.hashes % 1000 < 1000 * share
+    return held
+
+
+def _some_pairs(schema: Schema, group: InteractionGroup, dataset: Dataset) -> dict[str, Mask]:
+    """By a hash of user and item, so that rows which repeat a pair are held out together."""
+    everyone = dataset[group.users].keys
+    chosen = everyone.take(np.argsort(-everyone.hashes)[:MAX_USERS])
+    held = {}
+    for name in group.tables:
+        users, items = (dataset[name].columns[ref] for ref in schema.tables[name].roles)
+        theirs = np.flatnonzero(row_numbers(chosen, users) >= 0)
+        pairs = hashes(map(" ".join, zip(users.take(theirs), items.take(theirs))))
+        held[name] = np.zeros(len(users), bool)
+        held[name][theirs] = pairs % PAIRS_ONE_IN == 0
     return held

@@ -12,8 +12,9 @@ from feat2vec.model.evaluation import baselines
 from feat2vec.model.evaluation.metrics import K, top_figures
 from feat2vec.model.inference import head
 from feat2vec.model.network.data import Encoded
+from feat2vec.model.network.features import Matrix, matrix, unit_rows
 from feat2vec.model.network.labels import encode_labels, label_factors
-from feat2vec.model.network.towers import Network
+from feat2vec.model.network.network import Network
 from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF, Figures, Task, task
 
 Predictions = AnyArray
@@ -53,22 +54,20 @@ class LabelEvaluator:
         labelled = np.flatnonzero(self._train_labels.lengths)
         known, asked = self._features(self._seen)[labelled], self._features(self._whole)[self._rows]
         if "classes" in self._state:
-            classes = baselines.matrix(
-                self._train_labels.take(labelled), len(self._state["classes"])
-            )
-            return np.asarray((asked @ baselines.unit_rows(classes.T @ known).T).toarray())
+            classes = matrix(self._train_labels.take(labelled), len(self._state["classes"]))
+            return np.asarray((asked @ unit_rows(classes.T @ known).T).toarray())
         mean = self._train_labels.weights.mean()
         coefficients = lsqr(known, self._train_labels.weights - mean, damp=0.7, iter_lim=40)[0]
         return self._to_label_scale(np.clip(asked @ coefficients + mean, 0.001, 0.999)[:, None])
 
-    def _features(self, data: dict[str, Encoded]) -> baselines.Matrix:
+    def _features(self, data: dict[str, Encoded]) -> Matrix:
         own = data[self._name]
         fields = list(
             baselines.by_field(self._tower.encoding, own.bags, self._seen[self._name].bags).values()
         )
         for ref, target in own.table.refs.items():
             ids = Bags.singles(own.refs[ref]).keep(own.refs[ref] >= 0)
-            fields.append(baselines.matrix(ids, len(self._whole[target])))
+            fields.append(matrix(ids, len(self._whole[target])))
         return baselines.joined(fields)
 
     def _to_label_scale(self, shares: Any) -> Predictions:

@@ -8,7 +8,8 @@ import torch
 from feat2vec.model.arrays.types import Ints
 from feat2vec.model.evaluation.metrics import K, chunks
 from feat2vec.model.network.data import Encoded, encode_table
-from feat2vec.model.network.towers import Network, Tower, total
+from feat2vec.model.network.network import Network
+from feat2vec.model.network.towers import Tower, total
 from feat2vec.model.report.tasks import SHOWN, sample_neighbours
 
 SAMPLE_SIZE = 300
@@ -20,7 +21,7 @@ def describe(network: Network, data: dict[str, Encoded], before: Network | None)
     described: dict[str, Any] = {"neighbours": {}, "contributions": {}, "kept_neighbours": {}}
     for name in network.schema.searchable:
         tower, own = network.towers[name], _subsample(data[name])
-        if len(own) < 2:
+        if len(own) < 2 or name in network.schema.tables_with_histories:
             continue
         vectors = tower.all_records(own.bags, np.arange(len(own)))
         known = np.flatnonzero(vectors.any(1).cpu().numpy())

@@ -1,132 +1,221 @@
-"""The test for interactions: does an actor's top ten hold what it went on to choose?"""
+"""Scores a recommender's top ten against held-out interactions, and tunes its settings on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from feat2vec.model.arrays.bags import Bags
-from feat2vec.model.arrays.types import Ints, Mask
+from feat2vec.model.arrays.types import AnyArray, Floats, Ints
 from feat2vec.model.evaluation import baselines
-from feat2vec.model.evaluation.holdout import MAX_ACTORS
+from feat2vec.model.evaluation.cases import (
+    AGAIN,
+    BY_ATTRIBUTES,
+    KNOWN_USERS,
+    NEW_ITEMS,
+    Cases,
+    cases_of,
+)
 from feat2vec.model.evaluation.metrics import K, chunks, top_figures
+from feat2vec.model.inference.recommender import (
+    REPEAT_DECAY,
+    RecommenderSettings,
+    predicted_counts,
+)
 from feat2vec.model.network.data import Encoded
-from feat2vec.model.network.towers import Network
+from feat2vec.model.network.features import Matrix, bags_of, unit_rows
+from feat2vec.model.network.network import Network
+from feat2vec.model.network.sequences import Queries, Sequences, context_bags
+from feat2vec.model.network.towers import to_array
 from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF, Figures, Task, task
+from feat2vec.model.schema import InteractionGroup
 
 Scorer = Callable[[Ints], torch.Tensor]
-"""Scores every item of a test set for the actors at the given positions."""
+"""Scores every item for the cases at the given positions."""
 
-
-class TestSet(NamedTuple):
-    actors: Ints
-    items: Ints
-    truth: Bags
-    seen: Bags
-    """Like `truth`: for each actor, positions among the items."""
+DEPTH = 50
+"""Early stopping and tuning use NDCG at this depth, which is less noisy than at ten."""
+NEW_ITEMS_WEIGHT = 0.2
+HALF_LIFE_SHARES, MIN_HALF_LIFE = (0.01, 0.02, 0.04, 0.08, 0.16, 0.4), 500
+POPULARITY_FACTORS = (0.4, 0.7, 1.3, 1.7)
+REPEAT_WEIGHTS = (0.05, 0.1, 0.2, 0.4, 0.8)
+MIN_REPEAT_SHARE = 0.02
+NEIGHBOURHOOD_DECAY, MAX_NEIGHBOURHOOD_USERS = 0.7, 30_000
 
 
 class RankingEvaluator:
-    """`seen` holds the interactions and records of training. `whole` holds the held-out
+    """`seen` holds the data of training, and `trained` its interactions. `whole` holds the held-out
     interactions, and the records of training followed by the held-out ones."""
 
     def __init__(
-        self, name: str, network: Network, seen: dict[str, Encoded], whole: dict[str, Encoded]
+        self,
+        group: InteractionGroup,
+        network: Network,
+        trained: Sequences,
+        seen: dict[str, Encoded],
+        whole: dict[str, Encoded],
     ) -> None:
-        table = seen[name].table
-        self._name, self._network, self._seen, self._whole = name, network, seen, whole
-        self._actors, self._items = (table.refs[ref] for ref in table.roles)
-        shape = len(whole[self._actors]), len(whole[self._items])
-        self._history = baselines.matrix(seen[name].choices(*shape), shape[1])
-        later = baselines.matrix(whole[name].choices(*shape), shape[1])
-        self._later = later - later.multiply(self._history > 0)
-        (warm_actors, cold_actors), (warm_items, cold_items) = map(
-            self._warm_and_cold, (self._actors, self._items)
-        )
-        test_sets = {
-            "warm": self._test_set(warm_actors, warm_items),
-            f"cold {self._items}": self._test_set(warm_actors, cold_items),
-            f"cold {self._actors} asking": self._test_set(cold_actors, warm_items),
-        }
-        self._test_sets = {
-            kind: q for kind, q in test_sets.items() if len(q.actors) and len(q.items) > K
-        }
-
-    def _warm_and_cold(self, name: str) -> tuple[Mask, Mask]:
-        data = self._whole[name]
-        has_id = data.bags[str(data.table.id)].lengths > 0
-        return has_id, ~has_id & np.any([bags.lengths > 0 for bags in data.bags.values()], axis=0)
-
-    def _test_set(self, actors: Mask, items: Mask) -> TestSet:
-        columns = np.flatnonzero(items)
-        truth = self._later[:, columns]
-        rows = np.flatnonzero(actors & (np.diff(truth.indptr) > 0))
-        rows = np.sort(np.random.default_rng(0).permutation(rows)[:MAX_ACTORS])
-        return TestSet(rows, columns, _bags(truth[rows]), _bags(self._history[rows][:, columns]))
-
-    def _model(self, test_set: TestSet) -> Scorer:
-        actors, items = (
-            self._network.towers[name].all_records(self._whole[name].bags, rows)
-            for name, rows in ((self._actors, test_set.actors), (self._items, test_set.items))
-        )
-        return lambda rows: (actors[rows] @ items.T).cpu()
-
-    def _popularity(self, test_set: TestSet) -> Scorer:
-        counts = np.bincount(self._history.indices, minlength=self._history.shape[1])
-        shuffle = np.random.default_rng(0).random(len(test_set.items))  # cold items all tie
-        scores = torch.from_numpy(counts[test_set.items] + shuffle).float()
-        return lambda rows: scores.repeat(len(rows), 1)
-
-    def _tf_idf(self, test_set: TestSet) -> Scorer:
-        """Items like those that the actor chose or, for a cold one, that alike actors chose."""
-        history = self._history[test_set.actors]
-        if history.nnz or not self._seen[self._actors].table.embedded:
-            profiles, keys = history @ self._item_features, self._item_features[test_set.items]
-        else:
-            features = self._features(self._actors)
-            profiles, keys = features[test_set.actors], (self._history.T @ features)[test_set.items]
-        keys = keys.T.tocsr()
-        return lambda rows: torch.from_numpy((profiles[rows] @ keys).toarray())
-
-    @cached_property
-    def _item_features(self) -> baselines.Matrix:
-        """An item without attributes is described by who chose it."""
-        if self._seen[self._items].table.embedded:
-            return self._features(self._items)
-        choosers = _bags(self._history.T.tocsr())
-        return baselines.tf_idf(choosers, choosers, self._history.shape[0])
-
-    def _features(self, name: str) -> baselines.Matrix:
-        encoding = self._network.towers[name].encoding
-        fields = baselines.by_field(encoding, self._whole[name].bags, self._seen[name].bags)
-        return baselines.joined(fields.values())
-
-    @staticmethod
-    def _figures(test_set: TestSet, scorer: Scorer) -> Figures:
-        tops = []
-        for rows in chunks(len(test_set.actors), len(test_set.items)):
-            scores, seen = scorer(rows), test_set.seen.take(rows)
-            scores[seen.bag_indices, seen.rows] = -torch.inf
-            tops.append(scores.topk(K).indices.numpy())
-        return top_figures(np.concatenate(tops), test_set.truth, len(test_set.items))
+        self._group, self._network = group, network.recommenders[group]
+        self._seen, self._whole = seen, whole
+        self._items = items = whole[group.items]
+        self._trained = replace(trained, users=len(whole[group.users]), items=len(items))
+        self._is_old = items.bags[str(items.table.id)].lengths > 0
+        has_values = np.any([bags.lengths > 0 for bags in items.bags.values()], axis=0)
+        self._is_new = has_values & ~self._is_old
+        cases = cases_of(self._trained, Sequences.of(group, whole), self._is_old, self._is_new)
+        new, all_targets = (len(cases[kind].truth.rows) for kind in (KNOWN_USERS, AGAIN))
+        if new >= (1 - MIN_REPEAT_SHARE) * all_targets:
+            del cases[AGAIN]
+        if not self._network.users:
+            del cases[BY_ATTRIBUTES]
+        self._cases = {k: c for k, c in cases.items() if len(c) and c.candidates.sum() > K}
 
     def scores(self) -> list[float]:
-        test_sets = self._test_sets.values()
-        return [float(self._figures(q, self._model(q))["ndcg10"].mean()) for q in test_sets]
+        items, found = self._item_vectors(), []
+        for kind, cases in self._cases.items():
+            if kind in (KNOWN_USERS, NEW_ITEMS) or KNOWN_USERS not in self._cases:
+                scorer = self._model(cases, items)(self._network.settings)
+                weight = NEW_ITEMS_WEIGHT if kind == NEW_ITEMS else 1
+                found.append(weight * float(_figures(cases, scorer, DEPTH)["ndcg10"].mean()))
+        return found
+
+    def tune(self) -> None:
+        """Sets how recent and how strong popularity is, and the bonus for buying again."""
+        network, items = self._network, self._item_vectors()
+        if not (cases := self._cases.get(KNOWN_USERS) or next(iter(self._cases.values()), None)):
+            return
+        if self._group.is_timed:
+            network.settings = self._with_half_life(self._cases.get(AGAIN, cases))
+        weight = network.settings.popularity_weight
+        self._choose(cases, items, "popularity_weight", (weight * f for f in POPULARITY_FACTORS))
+        if AGAIN in self._cases:
+            self._choose(self._cases[AGAIN], items, "repeat_weight", REPEAT_WEIGHTS)
 
     def report(self) -> list[Task]:
-        methods = {MODEL: self._model, POPULARITY: self._popularity, TF_IDF: self._tf_idf}
-        tasks = []
-        for kind, test_set in self._test_sets.items():
-            figures = {
-                name: self._figures(test_set, make(test_set)) for name, make in methods.items()
+        items, tasks = self._item_vectors(), []
+        for kind, cases in self._cases.items():
+            popularity = f"recent {POPULARITY}" if self._group.is_timed else POPULARITY
+            scorers = {
+                MODEL: self._model(cases, items)(self._network.settings),
+                popularity: self._popularity(),
             }
-            about = f"{self._actors} pick from {len(test_set.items):,} {self._items}"
-            tasks.append(task(f"{self._name}: {kind}", about, figures, figures[MODEL]["ndcg10"]))
+            if kind == NEW_ITEMS:
+                scorers[TF_IDF] = self._tf_idf(cases)
+            elif kind != BY_ATTRIBUTES:
+                scorers["item neighbourhood"] = self._neighbourhood(cases)
+            figures = {method: _figures(cases, scorer, K) for method, scorer in scorers.items()}
+            about = f"{self._group.users} pick from {cases.candidates.sum():,} {self._group.items}"
+            name = f"{' and '.join(self._group.tables)}: {kind}"
+            tasks.append(task(name, about, figures, figures[MODEL]["ndcg10"]))
         return tasks
 
+    def _with_half_life(self, cases: Cases) -> RecommenderSettings:
+        """The one under which popularity alone gives the held-out items the highest likelihood."""
 
-def _bags(rows: baselines.Matrix) -> Bags:
-    return Bags(rows.indices.astype(np.int32), rows.data, rows.indptr.astype(np.int64))
+        def likelihood(settings: RecommenderSettings) -> float:
+            counts = self._recent_counts(settings) + 0.5
+            return float(np.log(counts[cases.truth.rows] / counts.sum()).mean())
+
+        lives = (max(share * len(self._trained), MIN_HALF_LIFE) for share in HALF_LIFE_SHARES)
+        options = [self._network.settings._replace(half_life=life) for life in (None, *lives)]
+        return max(options, key=likelihood)
+
+    def _choose(self, cases: Cases, items: torch.Tensor, key: str, values: Iterable[float]) -> None:
+        """Changes one setting, to the value whose gain is largest less its standard error."""
+        scorer, current = self._model(cases, items), self._network.settings
+        before, best = _figures(cases, scorer(current), DEPTH)["ndcg10"], 0.0
+        for value in values:
+            settings = current._replace(**{key: value})  # type: ignore[arg-type]
+            gains = _figures(cases, scorer(settings), DEPTH)["ndcg10"] - before
+            if (gain := gains.mean() - gains.std() / len(gains) ** 0.5) > best:
+                self._network.settings, best = settings, gain
+
+    def _item_vectors(self) -> torch.Tensor:
+        return self._network.items.all_records(self._items.bags, np.arange(len(self._items)))
+
+    def _recent_counts(self, settings: RecommenderSettings) -> Floats:
+        likes = self._trained.likes
+        return settings.recent_counts(likes.items, likes.times, len(self._items))
+
+    @torch.no_grad()
+    def _user_vectors(self, cases: Cases, items: torch.Tensor) -> torch.Tensor:
+        histories, found = cases.histories, []
+        for rows in chunks(len(cases), 256 * len(histories) // len(cases) + 1):
+            positions, lengths = histories.latest(rows, len(histories))
+            own = histories.take(positions)
+            contexts = context_bags(self._group, self._whole, cases.first_targets.take(rows))
+            queries = Queries(
+                own,
+                cases.users[rows],
+                np.cumsum(lengths),
+                lengths > 0,
+                cases.is_open[rows],
+                contexts,
+            )
+            inputs = items.index_select(0, self._network.tensor(own.events.items))
+            found.append(
+                self._network.user_vectors(queries, inputs, self._whole[self._group.users])
+            )
+        return torch.cat(found)
+
+    def _model(self, cases: Cases, items: torch.Tensor) -> Callable[[RecommenderSettings], Scorer]:
+        users, parameters = self._user_vectors(cases, items), self._network.export_weights()
+        repeats = None if cases.excludes_seen else bags_of(cases.decayed(REPEAT_DECAY).log1p())
+
+        def with_settings(settings: RecommenderSettings) -> Scorer:
+            priors = predicted_counts(to_array(items), parameters, settings) * self._is_new
+            popularity = settings.popularity_scores(self._recent_counts(settings), priors)
+            biases = self._network.tensor(popularity)
+
+            def score(rows: Ints) -> torch.Tensor:
+                scores = torch.addmm(biases, users[rows], items.T).cpu()
+                if repeats is not None:
+                    had = repeats.take(rows)
+                    scores.numpy()[had.bag_indices, had.rows] += (
+                        settings.repeat_weight * had.weights
+                    )
+                return scores
+
+            return score
+
+        return with_settings
+
+    def _popularity(self) -> Scorer:
+        shuffle = np.random.default_rng(0).random(len(self._items), np.float32)  # new items all tie
+        scores = torch.from_numpy(self._recent_counts(self._network.settings) + 1e-3 * shuffle)
+        return lambda rows: scores.repeat(len(rows), 1)
+
+    def _neighbourhood(self, cases: Cases) -> Scorer:
+        """Sums the cosines between each item and the history's, as columns of who liked what."""
+        return _by_features(cases.decayed(NEIGHBOURHOOD_DECAY), self._choosers)
+
+    def _tf_idf(self, cases: Cases) -> Scorer:
+        seen = self._seen[self._group.items].bags
+        fields = baselines.by_field(self._network.items.encoding, self._items.bags, seen)
+        return _by_features(cases.decayed(1), baselines.joined(fields.values()))
+
+    @cached_property
+    def _choosers(self) -> Matrix:
+        liked = self._trained.matrix()
+        return unit_rows(liked[:: liked.shape[0] // MAX_NEIGHBOURHOOD_USERS + 1].T.tocsr())
+
+
+def _by_features(histories: Matrix, features: Matrix) -> Scorer:
+    transposed = features.T.tocsr()
+    return lambda rows: torch.from_numpy((histories[rows] @ features @ transposed).toarray())
+
+
+def _figures(cases: Cases, scorer: Scorer, depth: int) -> Figures:
+    tops: list[AnyArray] = []
+    columns = np.flatnonzero(cases.candidates)
+    for rows in chunks(len(cases), len(cases.candidates)):
+        scores = scorer(rows)
+        if cases.excludes_seen:
+            seen = cases.seen.take(rows)
+            scores.numpy()[seen.bag_indices, seen.rows] = -np.inf
+        if len(columns) < len(cases.candidates):
+            scores = scores.index_select(1, torch.from_numpy(columns))
+        tops.append(scores.topk(min(depth, len(columns))).indices.numpy())
+    truth = replace(cases.truth, rows=columns.searchsorted(cases.truth.rows).astype(np.int32))
+    return top_figures(np.concatenate(tops), truth, len(columns))

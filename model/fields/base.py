@@ -6,9 +6,11 @@ from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pydantic
 
-from feat2vec.model.arrays.types import Ints
+from feat2vec.model.arrays.bags import Bag
+from feat2vec.model.arrays.types import AnyArray, Ints
 from feat2vec.model.errors import BadInput, TooLarge, listed, show
 from feat2vec.model.fields.encoders import Encoder, Vocabulary
 from feat2vec.model.limits import LIMITS
@@ -89,6 +91,11 @@ class Field(Section):
         return False
 
     @property
+    def has_open_vocabulary(self) -> bool:
+        """Whether a token that training never saw is embedded by its `spelling`."""
+        return False
+
+    @property
     def is_frozen(self) -> bool:
         """Whether training must leave the field's embedding table unchanged."""
         return False
@@ -155,6 +162,10 @@ class Field(Section):
     def tokens(self, value: Any) -> Sequence[Any]:
         return self.keys(value)
 
+    def spelling(self, token: str) -> Bag:
+        """The token's rows in the hash table of `spelling.py`, for an open vocabulary."""
+        raise NotImplementedError
+
     def vocabulary(self, tokens: Sequence[str], counts: Ints, records: int) -> dict[str, Any]:
         """The encoder's JSON state, from each token's count in `records` training records."""
         return {"tokens": sorted(compress(tokens, (counts >= self.min_count).tolist()))}
@@ -169,6 +180,10 @@ class Field(Section):
     def keys(self, value: Any) -> Sequence[str] | Sequence[float]:
         """What filters compare: numbers for an ordered field, else texts."""
         return ()
+
+    def positions(self, values: Sequence[Any]) -> AnyArray:
+        """For an ordered field, each value's key, or NaN if it is missing."""
+        return np.array(values, np.float64)
 
     def parse_element(self, raw: Any) -> Any:
         """Like `parse`, for a value that stands for one element of a list field."""

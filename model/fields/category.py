@@ -9,9 +9,14 @@ from unicodedata import is_normalized, normalize
 import orjson
 import pydantic
 
+from feat2vec.model.arrays.bags import Bag
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields.base import MISSING_MARKERS, Field, check_length, clean_text
+from feat2vec.model.fields.spelling import whole_token, with_ngrams
+from feat2vec.model.fields.words import folded, without_accents
 
+_PUNCTUATION = re.compile(r"[ -/:-@\[-`{-~]+")
+_CODE = re.compile(r"[a-z][0-9]|[0-9][a-z]")
 _QUOTED = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\""""
 _PYTHON_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)+\]")
 
@@ -44,6 +49,15 @@ class Category(Textual):
     @property
     def is_bag_of_categories(self) -> bool:
         return self.extractor == "bag"
+
+    @property
+    def has_open_vocabulary(self) -> bool:
+        return True
+
+    def spelling(self, token: str) -> Bag:
+        """A code such as `DSC-W120` is spelled like the same word in a text."""
+        plain = _PUNCTUATION.sub("", without_accents(token)) or token
+        return with_ngrams(plain) if _CODE.search(plain) else whole_token(plain)
 
     def parse(self, raw: Any) -> Any:
         return self.parse_element(raw)
@@ -97,10 +111,6 @@ class Categories(Category):
     def _split(self, text: str) -> list[Any]:
         elements = written_list(text)
         return text.split(self.separator or "|") if elements is None else elements
-
-
-def folded(text: str) -> str:
-    return normalize("NFKC", text).casefold()
 
 
 def written_list(text: str) -> list[Any] | None:

@@ -6,6 +6,9 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
+
+from feat2vec.model.arrays.types import AnyArray
 from feat2vec.model.errors import Ambiguous, BadInput, show
 from feat2vec.model.fields.base import Field, is_blank
 from feat2vec.model.fields.encoders import Bins, Encoder
@@ -98,6 +101,10 @@ class Date(Field):
 
     def keys(self, value: Any) -> Sequence[float]:
         return (seconds_of(value),)
+
+    def positions(self, values: Sequence[Any]) -> AnyArray:
+        moments = np.array([value and value.rstrip("Z") for value in values], "datetime64[us]")
+        return np.asarray((moments - np.datetime64(0, "us")) / np.timedelta64(1, "s"))
 
     def fit(self, values: Sequence[Any]) -> dict[str, Any]:
         return Bins.fit([seconds_of(value) for value in values])

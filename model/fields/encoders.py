@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feat2vec.model.arrays.bags import Bag, Bags
+from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput
 
 EMPTY: Bag = ((), ())
@@ -56,28 +57,30 @@ class Vocabulary(Encoder):
         self.entities = state["tokens"]
         self.size = len(self.entities)
         self.rows = dict(zip(self.entities, range(self.size)))
-        self._weights: list[float] | None = state.get("weights")
-        self._split, self._reported = split, reported or split
+        self.idf: list[float] | None = state.get("weights")
+        self.split, self._reported = split, reported or split
         self.options = state.get("options", {})
 
     def encode(self, value: Any) -> Bag:
-        rows: list[Any] = list(map(self.rows.get, self._split(value)))
-        if None in rows:
-            rows = [row for row in rows if row is not None]
-        if self._weights is None or not rows:
+        return self.weighted(
+            [row for row in map(self.rows.get, self.split(value)) if row is not None]
+        )
+
+    def weighted(self, rows: list[Any]) -> Bag:
+        if self.idf is None or not rows:
             return rows, [1.0] * len(rows)
-        weights = list(map(self._weights.__getitem__, rows))
+        weights = list(map(self.idf.__getitem__, rows))
         length = math.hypot(*weights)
         return rows, [weight / length for weight in weights]
 
     def renumber(self, tokens: Sequence[str], parts: Iterable[Bags]) -> Iterator[Bags]:
         """Like `encode`, for values that are already tokenised into indices of `tokens`."""
         rows = np.fromiter(map(self.rows.get, tokens, repeat(-1)), np.int32, len(tokens))
-        idf = np.array(self._weights or ())
+        idf = np.array(self.idf or ())
         for part in parts:
             known = Bags(rows[part.rows], part.weights, part.offsets)
             known = known.keep(known.rows >= 0)
-            if self._weights:
+            if self.idf:
                 weights, bag_indices = idf[known.rows], known.bag_indices
                 weights /= np.sqrt(np.bincount(bag_indices, weights**2))[bag_indices]
                 known = Bags(known.rows, weights.astype(np.float32), known.offsets)
@@ -112,6 +115,13 @@ class Bins(Encoder):
 
     def entity_bags(self) -> list[Bag]:
         return list(map(self._blend, self._named))
+
+    def smoothing(self, width: float) -> Floats:
+        """A square matrix whose unit rows spread each bin over those within about `width` of it,
+        as a share of all bins."""
+        steps = np.linspace(0, 1, self.size, dtype=np.float32)
+        kernel = np.exp(-(((steps[:, None] - steps) / width) ** 2))
+        return np.asarray(kernel / np.linalg.norm(kernel, axis=1, keepdims=True))
 
     def _blend(self, number: float) -> Bag:
         knots = self.knots

@@ -1,52 +1,27 @@
 """Free text, in any script."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, Literal, Self
 from unicodedata import normalize
 
 import numpy as np
 import pydantic
-import regex
 
+from feat2vec.model.arrays.bags import Bag
 from feat2vec.model.arrays.types import Ints
 from feat2vec.model.fields.base import clean_text
-from feat2vec.model.fields.category import Textual, folded
-from feat2vec.model.fields.encoders import Components, Encoder, Vocabulary
+from feat2vec.model.fields.category import Textual
+from feat2vec.model.fields.encoders import EMPTY, Components, Encoder, Vocabulary
+from feat2vec.model.fields.spelling import with_ngrams
+from feat2vec.model.fields.words import tagged_words, without_accents, words
 
 MAX_TOKENS = 300_000
 MAX_SEQUENCE = 250
 LEADING_WORDS = 5
 """With bigrams, this many leading words also get a start-of-text token (`^ word`), because a title
 or verdict often comes first."""
-
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_RUNS = regex.compile(
-    rf"([{_UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+|\p{{So}})", regex.V1
-)
-_ASCII_RULE = bytes(c if c > 127 or chr(c).isalnum() else 32 for c in bytes(range(256)).lower())
-"""A translation table that lowercases and blanks punctuation, much faster than a regex."""
-
-
-def words(text: str) -> list[str]:
-    """Lower-case words. Scripts without spaces give their characters and pairs of them."""
-    pieces = (text if text.isascii() else folded(text)).encode().translate(_ASCII_RULE).decode()
-    if pieces.isascii():
-        return pieces.split()
-    found: list[str] = []
-    for piece in pieces.split():
-        for unspaced, word in [("", piece)] if piece.isascii() else _RUNS.findall(piece):
-            found += [word] if word else [*unspaced, *map("".join, pairwise(unspaced))]
-    return found
-
-
-def tagged_words(text: str) -> list[str]:
-    """From `Dogs/NNS bark/VBP`, each word and then its tag, which keeps its slash."""
-    found = []
-    for piece in text.split():
-        word, _, tag = piece.rpartition("/")
-        found += [folded(word), f"/{tag}"] if word else [folded(piece)]
-    return found
 
 
 class Text(Textual):
@@ -80,6 +55,10 @@ class Text(Textual):
     @property
     def is_multi_token(self) -> bool:
         return self.has_tokens
+
+    @property
+    def has_open_vocabulary(self) -> bool:
+        return self.has_tokens and self.init is None
 
     @property
     def is_frozen(self) -> bool:
@@ -116,7 +95,9 @@ class Text(Textual):
     def keys(self, value: Any) -> Sequence[str]:
         return (normalize("NFC", value.strip()),)
 
-    def tokens(self, value: str) -> list[str]:
+    def tokens(self, value: str, keep_accents: bool = False) -> list[str]:
+        if not (value.isascii() or keep_accents or self.init):  # a corpus's words have accents
+            value = without_accents(value)
         found = tagged_words(value) if self.tags else words(value)
         if self.extractor != "bag":
             return found[: MAX_SEQUENCE * (2 if self.tags else 1)]
@@ -124,13 +105,16 @@ class Text(Textual):
             found += [*map(" ".join, pairwise(found)), *map("^ {}".format, found[:LEADING_WORDS])]
         return list(dict.fromkeys(found))
 
+    def spelling(self, token: str) -> Bag:
+        return EMPTY if " " in token else with_ngrams(token)  # a bigram's words count already
+
     def vocabulary(self, tokens: Sequence[str], counts: Ints, records: int) -> dict[str, Any]:
         # A bigram that occurs only once would just overfit its record.
         is_pair = np.array([" " in token for token in tokens], bool)
         rows = np.flatnonzero(counts >= np.maximum(1 + is_pair, self.min_count))
         rows = rows[np.argsort(-counts[rows], kind="stable")[:MAX_TOKENS]]
         kept = sorted(rows.tolist(), key=tokens.__getitem__)
-        state: dict[str, Any] = {"tokens": [tokens[row] for row in kept]}
+        state: dict[str, Any] = {"tokens": [tokens[row] for row in kept], "accents": False}
         if self.extractor == "bag":
             state["weights"] = np.log1p(records / counts[kept]).round(3).tolist()  # IDF
         return state
@@ -141,4 +125,9 @@ class Text(Textual):
     def encoder(self, state: dict[str, Any]) -> Encoder:
         if not self.has_tokens:
             return Components(state)
-        return Vocabulary(state, self.tokens, self.model_copy(update={"ngrams": 1}).tokens)
+        keep_accents = state.get("accents", True)  # as in the vocabularies of format 1
+        single_words = self.model_copy(update={"ngrams": 1})
+        split, reported = (
+            partial(f.tokens, keep_accents=keep_accents) for f in (self, single_words)
+        )
+        return Vocabulary(state, split, reported)

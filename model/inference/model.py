@@ -12,6 +12,7 @@ import numpy as np
 from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput
 from feat2vec.model.inference.head import Head
+from feat2vec.model.inference.recommender import Recommender
 from feat2vec.model.inference.table_model import StoredVectors, TableModel
 from feat2vec.model.records import Record
 from feat2vec.model.schema import Schema
@@ -26,6 +27,8 @@ class TrainedModel:
     schema: Schema
     tables: dict[str, TableModel]
     heads: dict[str, Head]
+    recommenders: list[Recommender] = field(default_factory=list)
+    """One for each of the schema's `interaction_groups`; none in a model of format 1."""
     report: dict[str, Any] = field(default_factory=dict)
     version: str = field(default_factory=_new_version)
     created: float = field(default_factory=lambda: datetime.now(UTC).timestamp())
@@ -46,20 +49,31 @@ class TrainedModel:
         if table not in self.heads:
             raise BadInput(f"the table {table} has no `label` to predict", "table")
         own = self.tables[table]
-        vectors = own.field_vectors(records, stored=stored)
+        vectors = own.field_vectors(records, stored=stored, known_only=True)
         return self.heads[table].predict(dict(zip(own.names, vectors)))
+
+    def table_models(self) -> dict[str, TableModel]:
+        """All of them, the recommenders' too, under their prefixes in the model folder."""
+        found = dict(self.tables)
+        for number, recommender in enumerate(self.recommenders):
+            found[f".{number}/items"] = recommender.items
+            if recommender.users:
+                found[f".{number}/users"] = recommender.users
+            for name, context in recommender.contexts.items():
+                found[f".{number}/contexts/{name}"] = context
+        return found
 
     def arrays(self) -> dict[str, Floats]:
         """Every weight, under the name that it has in the model folder."""
-        arrays = {}
-        for name, table in self.tables.items():
-            arrays[f"{name}/embeddings"] = table.embeddings
-            for field_name, parameters in table.parameters.items():
-                position = table.names.index(field_name)
-                arrays |= {f"{name}/{position}/{key}": value for key, value in parameters.items()}
-        for name, head in self.heads.items():
-            arrays |= {f"{name}/label/{key}": value for key, value in head.parameters.items()}
-        return arrays
+        groups = {f"{name}/label": head.parameters for name, head in self.heads.items()}
+        for number, recommender in enumerate(self.recommenders):
+            groups[f".{number}/weights"] = recommender.parameters
+        for prefix, table in self.table_models().items():
+            groups[prefix] = {"embeddings": table.embeddings}
+            groups[f"{prefix}/taste"] = table.taste
+            for name, parameters in table.parameters.items():
+                groups[f"{prefix}/{table.names.index(name)}"] = parameters
+        return {f"{p}/{key}": array for p, group in groups.items() for key, array in group.items()}
 
     def check_finite(self) -> None:
         for name, array in self.arrays().items():
@@ -68,7 +82,7 @@ class TrainedModel:
 
     def warm_up(self) -> None:
         """Loads deep extractors now, so that no request waits for them."""
-        for table in self.tables.values():
+        for table in self.table_models().values():
             _ = table.networks
             for backbone in table.encoding.backbones.values():
                 backbone.load()

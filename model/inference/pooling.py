@@ -9,7 +9,7 @@ from feat2vec.model.arrays.types import Floats
 Array = TypeVar("Array", bound=Any)
 
 
-def rescale(vectors: Array, slack: float = 0, weights: Any = None) -> tuple[Array, Array]:
+def rescale(vectors: Array, slack: Any = 0, weights: Any = None) -> tuple[Array, Array]:
     """Returns `weights * vectors / sqrt(length**2 + slack)`, and one over that square root.
 
     Serving (NumPy) and training (torch) both pool with this. A zero vector, which is a missing
@@ -25,7 +25,7 @@ def unit(vectors: Array) -> Array:
 
 
 def pool(
-    field_vectors: Floats, weights: Floats, slack: float, with_shares: bool = False
+    field_vectors: Floats, weights: Floats, slack: Floats, with_shares: bool = False
 ) -> tuple[Floats, Floats | None]:
     """Pools over the first axis, which has one entry for each field.
 
@@ -36,7 +36,7 @@ def pool(
     return vectors, weighted * inverse if with_shares else None
 
 
-def _inverse_lengths(vectors: Any, slack: float) -> Any:
+def _inverse_lengths(vectors: Any, slack: Any) -> Any:
     if isinstance(vectors, np.ndarray):  # vecdot avoids a temporary array on the request path
         return (np.vecdot(vectors, vectors)[..., None] + (slack + 1e-20)) ** -0.5
     return (vectors.norm(dim=-1, keepdim=True).square() + (slack + 1e-20)).rsqrt()

@@ -13,15 +13,17 @@ from feat2vec.model.arrays.files import (
     save_arrays,
     under,
 )
+from feat2vec.model.arrays.types import Arrays
 from feat2vec.model.errors import BadInput
 from feat2vec.model.fields.base import WEIGHTED_SUMS
 from feat2vec.model.inference.backbones import Backbone, FeatureCache
 from feat2vec.model.inference.head import Head
 from feat2vec.model.inference.model import TrainedModel
+from feat2vec.model.inference.recommender import Recommender, RecommenderSettings
 from feat2vec.model.inference.table_model import Encoding, TableModel
-from feat2vec.model.schema import Schema
+from feat2vec.model.schema import InteractionGroup, Schema
 
-FORMAT = 1
+FORMAT = 2
 _REQUIRED = ("schema.json", "tables.json", "report.json", "weights.safetensors")
 
 
@@ -30,18 +32,25 @@ def save(model: TrainedModel, path: Path, extra_files: dict[str, str] | None = N
     if path.exists() and (path.is_file() or any(path.iterdir())):
         raise BadInput(f"{path} exists already, and a model folder is never overwritten")
     with new_folder(path) as folder:
-        tables = {}
+        tables: dict[str, Any] = {
+            prefix: {
+                "field_weights": table.field_weights,
+                "slack": table.slack,
+                "unknown_scales": table.unknown_scales,
+            }
+            for prefix, table in model.table_models().items()
+        }
         for name, table in model.tables.items():
             backbones = table.encoding.backbones
             for backbone in backbones.values():
                 backbone.copy_to(folder / "encoders" / backbone.digest)
-            tables[name] = {
+            tables[name] |= {
                 "vocabularies": table.encoding.states,
-                "field_weights": table.field_weights,
-                "slack": table.slack,
                 "encoders": {field: backbone.digest for field, backbone in backbones.items()},
                 "label": model.heads[name].state if name in model.heads else None,
             }
+        for number, recommender in enumerate(model.recommenders):
+            tables[f".{number}"] = recommender.settings._asdict()
         (folder / "schema.json").write_text(model.schema.model_dump_json(indent=2), "utf-8")
         (folder / "tables.json").write_bytes(orjson.dumps(tables))
         (folder / "report.json").write_bytes(orjson.dumps(model.report, option=orjson.OPT_INDENT_2))
@@ -62,27 +71,64 @@ def load(folder: Path, cache: FeatureCache | None = None) -> TrainedModel:
     schema = Schema.model_validate_json((folder / "schema.json").read_bytes())
     arrays = map_arrays(folder / "weights.safetensors")
     cache = cache or FeatureCache()
+    saved = orjson.loads((folder / "tables.json").read_bytes())
     tables, heads = {}, {}
-    for name, saved in orjson.loads((folder / "tables.json").read_bytes()).items():
-        table = schema.tables[name]
+    for name, table in schema.tables.items():
         backbones = {
             field: Backbone(table.fields[field], folder / "encoders" / digest, digest, cache)
-            for field, digest in saved["encoders"].items()
+            for field, digest in saved[name]["encoders"].items()
         }
-        encoding = Encoding(table, saved["vocabularies"], backbones)
-        parameters = {
-            key: under(f"{name}/{position}/", arrays)
-            for position, (key, field) in enumerate(encoding.fields.items())
-            if field.extractor not in WEIGHTED_SUMS
-        }
-        embeddings = arrays[f"{name}/embeddings"]
-        tables[name] = TableModel(
-            encoding, embeddings, saved["field_weights"], saved["slack"], parameters
-        )
+        encoding = Encoding(table, saved[name]["vocabularies"], backbones)
+        tables[name] = _table_model(encoding, saved[name], under(f"{name}/", arrays))
         if table.label:
-            heads[name] = Head(table, saved["label"], under(f"{name}/label/", arrays))
+            heads[name] = Head(table, saved[name]["label"], under(f"{name}/label/", arrays))
+    recommenders = [
+        _recommender(group, f".{number}", tables, saved, arrays)
+        for number, group in enumerate(schema.interaction_groups)
+        if f".{number}" in saved
+    ]
     report = orjson.loads((folder / "report.json").read_bytes())
-    return TrainedModel(schema, tables, heads, report, version, created)
+    return TrainedModel(schema, tables, heads, recommenders, report, version, created)
+
+
+def _table_model(encoding: Encoding, saved: dict[str, Any], arrays: Arrays) -> TableModel:
+    parameters = {
+        key: under(f"{position}/", arrays)
+        for position, (key, field) in enumerate(encoding.fields.items())
+        if field.extractor not in WEIGHTED_SUMS
+    }
+    weights, slack = saved["field_weights"], saved["slack"]
+    return TableModel(
+        encoding,
+        arrays["embeddings"],
+        weights,
+        slack if isinstance(slack, dict) else dict.fromkeys(weights, slack),  # one in format 1
+        parameters,
+        saved.get("unknown_scales", {}),
+        under("taste/", arrays),
+    )
+
+
+def _recommender(
+    group: InteractionGroup,
+    prefix: str,
+    tables: dict[str, TableModel],
+    saved: dict[str, Any],
+    arrays: Arrays,
+) -> Recommender:
+    def part(role: str, encoding: Encoding) -> TableModel:
+        return _table_model(encoding, saved[f"{prefix}/{role}"], under(f"{prefix}/{role}/", arrays))
+
+    users = tables[group.users].encoding.without_id()
+    contexts = {name: tables[name].encoding for name in group.tables}
+    return Recommender(
+        group,
+        part("items", tables[group.items].encoding),
+        part("users", users) if users.fields else None,
+        {name: part(f"contexts/{name}", each) for name, each in contexts.items() if each.fields},
+        under(f"{prefix}/weights/", arrays),
+        RecommenderSettings(**saved[prefix]),
+    )
 
 
 def verify(folder: Path) -> tuple[str, float]:
@@ -90,7 +136,7 @@ def verify(folder: Path) -> tuple[str, float]:
         raise BadInput(f"{folder} is not a model folder: it has no manifest.json")
     try:
         manifest: dict[str, Any] = orjson.loads((folder / "manifest.json").read_bytes())
-        if manifest["format"] != FORMAT:
+        if manifest["format"] not in range(1, FORMAT + 1):
             raise BadInput(f"{folder} has format {manifest['format']}: upgrade feat2vec to read it")
         listed = manifest["sha256"]
         for name in {*_REQUIRED, *listed}:

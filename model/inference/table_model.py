@@ -1,7 +1,7 @@
 """One table's trained model: encodes its records and embeds them, in NumPy where it can."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -10,13 +10,15 @@ import numpy as np
 
 from feat2vec.model.arrays.bags import Bag, Bags
 from feat2vec.model.arrays.columns import chunked
-from feat2vec.model.arrays.types import Floats
+from feat2vec.model.arrays.disk import slices
+from feat2vec.model.arrays.types import Arrays, Floats
 from feat2vec.model.errors import BadInput, listed, show
 from feat2vec.model.fields import Field
 from feat2vec.model.fields.category import Category
 from feat2vec.model.fields.encoders import Vocabulary
 from feat2vec.model.inference.backbones import Backbone
 from feat2vec.model.inference.batching import Batcher
+from feat2vec.model.inference.open_vocabulary import OpenVocabulary
 from feat2vec.model.inference.pooling import pool, unit
 from feat2vec.model.records import Record
 from feat2vec.model.schema import Table
@@ -26,7 +28,7 @@ StoredVectors = Callable[[str, Sequence[str | None]], Floats]
 
 
 class Encoding:
-    """A table's encoders, by field. If interactions refer to the table, its id is a field too."""
+    """A table's encoders, by field. The id is one more field if training gives it rows."""
 
     def __init__(
         self, table: Table, states: dict[str, dict[str, Any]], backbones: dict[str, Backbone]
@@ -38,6 +40,12 @@ class Encoding:
     @staticmethod
     def field(table: Table, name: str) -> Field:
         return Category() if name == table.id else table.stored[name]
+
+    def without_id(self) -> "Encoding":
+        if self.table.id not in self.states:
+            return self
+        states = {name: state for name, state in self.states.items() if name != self.table.id}
+        return Encoding(self.table, states, self.backbones)
 
     def inputs(self, name: str, values: Sequence[Any], remember: bool = True) -> Sequence[Any]:
         backbone = self.backbones.get(name)
@@ -52,24 +60,48 @@ class Encoding:
 class TableModel:
     encoding: Encoding
     embeddings: Floats
-    """The rows of all fields whose extractor is a weighted sum, one field after another."""
+    """The rows of all fields whose extractor is a weighted sum, one field after another. If there
+    are `unknown_scales`, the hash table of `fields/spelling.py` follows."""
     field_weights: dict[str, float]
-    slack: float
-    """Added to squared lengths in pooling, so that the short vectors of rare values count less."""
+    """A table of users has one for its id, but no id rows: the id stands for the user's history."""
+    slack: dict[str, float]
+    """By field, added to squared lengths in pooling, so that unusually short vectors count less."""
     parameters: dict[str, dict[str, Floats]]
     """The weights of each torch extractor (`cnn`, `mlp` or custom), by field."""
+    unknown_scales: dict[str, float] = field(default_factory=dict)
+    """For each field that embeds unknown tokens, the length of such a token's vector."""
+    taste: Arrays = field(default_factory=dict)
+    """What interactions added to the rows (`training/taste.py`). Only a warm start reads it."""
 
     def __post_init__(self) -> None:
-        encoders = self.encoding.encoders
-        self.names = [*encoders, *self.encoding.table.refs]
+        encoders, table = self.encoding.encoders, self.encoding.table
+        self.uses_history = table.id in self.field_weights and table.id not in encoders
+        self.names = [*encoders, *table.refs, *[str(table.id)] * self.uses_history]
         sizes = {name: encoders[name].size for name in encoders if name not in self.parameters}
         self._starts = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
-        self._summed = [(self.names.index(name), name, encoders[name].encode) for name in sizes]
+        self._closed = {name: encoders[name].encode for name in sizes}
+        self._open = self._closed | {
+            name: self._open_vocabulary(name, sum(sizes.values())).encode
+            for name in self.unknown_scales
+        }
+        self._positions = {name: position for position, name in enumerate(self.names)}
         self._first_rows = np.array([self._starts.get(name, 0) for name in self.names], np.int64)
         self._named = {name for name in encoders if isinstance(encoders[name], Vocabulary)}
-        self._named -= {self.encoding.table.id, *self.encoding.backbones}
+        self._named -= {table.id, *self.encoding.backbones}
         self._one_hot = np.eye(len(self.names), dtype=np.float32)
         self._weights = np.array([[self.field_weights[name]] for name in self.names], np.float32)
+        self._slack = np.array([[self.slack.get(name, 0)] for name in self.names], np.float32)
+
+    def _open_vocabulary(self, name: str, first_hash_row: int) -> OpenVocabulary:
+        vocabulary = self.encoding.encoders[name]
+        assert isinstance(vocabulary, Vocabulary)
+        return OpenVocabulary(
+            self.encoding.fields[name],
+            vocabulary,
+            first_hash_row - self._starts.get(name, 0),
+            self.unknown_scales[name],
+            with_known=name in self._starts,
+        )
 
     @cached_property
     def networks(self) -> dict[str, Batcher[Bag]]:
@@ -103,13 +135,22 @@ class TableModel:
         return np.array([[factors.get(n, 1)] for n in self.names], np.float32)
 
     def embed(
-        self, records: Sequence[Record], remember: bool = False, stored: StoredVectors | None = None
+        self,
+        records: Sequence[Record],
+        remember: bool = False,
+        stored: StoredVectors | None = None,
+        histories: Floats | None = None,
     ) -> Floats:
-        """Unit vectors of parsed records; zero for a record with nothing known."""
+        """Unit vectors of parsed records; zero for a record with nothing to go by.
+
+        If the table `uses_history`, `histories` holds each user's mean item vector.
+        """
         vectors = np.zeros((len(records), self.dim), np.float32)
-        for start in range(0, len(records), 128):
-            fields = self.field_vectors(records[start : start + 128], remember, stored)
-            vectors[start : start + 128] = pool(fields, self._weights[:, None], self.slack)[0]
+        for part in slices(len(records), 128):
+            fields = self.field_vectors(records[part], remember, stored)
+            if histories is not None:
+                fields[-1] = histories[part]
+            vectors[part] = pool(fields, self._weights[:, None], self._slack[:, None])[0]
         return vectors
 
     def embed_with_shares(
@@ -118,45 +159,54 @@ class TableModel:
         factors: Mapping[str, float] | None = None,
         stored: StoredVectors | None = None,
         with_shares: bool = True,
+        history: Floats | None = None,
     ) -> tuple[Floats, Floats | None]:
         """One record's vector, as `embed` gives it, and a row for each field's share of it.
 
         `factors` multiply the field weights. `with_shares=False` skips computing the shares.
         """
         fields = self.field_vectors([record], stored=stored)[:, 0]
+        if history is not None:
+            fields[-1] = history
         weights = self._weights * self._factors(factors) if factors else self._weights
-        return pool(fields, weights, self.slack, with_shares)
+        return pool(fields, weights, self._slack, with_shares)
 
     def field_vectors(
-        self, records: Sequence[Record], remember: bool = False, stored: StoredVectors | None = None
+        self,
+        records: Sequence[Record],
+        remember: bool = False,
+        stored: StoredVectors | None = None,
+        known_only: bool = False,
     ) -> Floats:
-        """Shaped (fields, records, dim), with zeros for what is missing or unknown."""
+        """Shaped (fields, records, dim), with zeros for what is missing."""
         encoding = self.encoding
         for name in encoding.backbones:
             features = encoding.inputs(name, [record.get(name) for record in records], remember)
             records = [record | {name: each} for record, each in zip(records, features)]
-        vectors = self._weighted_sums(records)
+        vectors = self._weighted_sums(records, self._closed if known_only else self._open)
         for name, network in self.networks.items():
             bags = encoding.encoders[name].encode_all([record.get(name) for record in records])
-            vectors[self.names.index(name)] = network(bags)
+            vectors[self._positions[name]] += network(bags)
         if stored is not None:
             for name, target in encoding.table.refs.items():
-                vectors[self.names.index(name)] = stored(target, [r.get(name) for r in records])
+                vectors[self._positions[name]] = stored(target, [r.get(name) for r in records])
         return vectors
 
-    def _weighted_sums(self, records: Sequence[Record]) -> Floats:
+    def _weighted_sums(
+        self, records: Sequence[Record], encoders: Mapping[str, Callable[[Any], Bag]]
+    ) -> Floats:
         """One matrix product for each record, so that rounding does not depend on the batch."""
         rows: list[int] = []
         weights: list[float] = []
         fields: list[int] = []
         ends = []
         for record in records:
-            for position, name, encode in self._summed:
+            for name, encode in encoders.items():
                 if (value := record.get(name)) is not None:
                     bag_rows, bag_weights = encode(value)
                     rows += bag_rows
                     weights += bag_weights
-                    fields += [position] * len(bag_rows)
+                    fields += [self._positions[name]] * len(bag_rows)
             ends.append(len(rows))
         numbers = np.array([fields, rows], np.int64)
         mixer = self._one_hot.take(numbers[0], axis=0)

@@ -7,10 +7,10 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from feat2vec.model.arrays.bags import Bags
-from feat2vec.model.arrays.types import Floats, Ints, Mask
+from feat2vec.model.arrays.types import AnyArray, Floats, Ints, Mask
+from feat2vec.model.inference.events import event_times, event_weights
 from feat2vec.model.inference.table_model import Encoding
 from feat2vec.model.records import Dataset, Rows
 from feat2vec.model.schema import Table
@@ -33,17 +33,15 @@ class Encoded:
     def take(self, positions: Ints) -> dict[str, Bags]:
         return {name: bags.take(positions) for name, bags in self.bags.items()}
 
-    @property
-    def has_history(self) -> bool:
-        """Whether any interaction names one of these records."""
-        return self.table.id in self.bags and len(self.bags[str(self.table.id)].rows) > 0
-
     @cached_property
     def weights(self) -> Floats:
         if self.table.weight is None:
             return np.ones(len(self), np.float32)
-        column = self.rows.columns[self.table.weight]
-        return np.fromiter((1 if weight is None else weight for weight in column), np.float32)
+        return event_weights(self.rows.columns[self.table.weight])
+
+    @property
+    def times(self) -> AnyArray:
+        return event_times(self.table, self.rows.columns.get(str(self.table.time), self.rows.keys))
 
     @property
     def resolved(self) -> Ints:
@@ -57,15 +55,6 @@ class Encoded:
     def positive_rows(self) -> Ints:
         """The resolved rows whose weight is above zero."""
         return (rows := self.resolved)[self.weights[rows] > 0]
-
-    def choices(self, actors: int, items: int) -> Bags:
-        """For each actor (user), the items that it chose. Weights are divided by their median and
-        log-scaled, so that neither their unit nor one very heavy user dominates."""
-        rows = self.positive_rows
-        who, what = (self.refs[ref][rows] for ref in self.table.roles)
-        summed = sparse.csr_array((self.weights[rows], (who, what)), (actors, items))
-        weights = np.log2(1 + summed.data / np.median(summed.data)) if len(rows) else summed.data
-        return Bags(summed.indices.astype(np.int32), weights, summed.indptr.astype(np.int64))
 
 
 def row_numbers(keys: Iterable[str], named: Sequence[Any]) -> Ints:

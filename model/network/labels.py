@@ -14,7 +14,7 @@ from feat2vec.model.errors import BadInput
 from feat2vec.model.fields.category import Category
 from feat2vec.model.inference import head
 from feat2vec.model.network.data import Encoded
-from feat2vec.model.network.towers import Network
+from feat2vec.model.network.network import Network
 from feat2vec.model.schema import Table
 
 RANGE_MARGIN = 0.02

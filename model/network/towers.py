@@ -1,4 +1,4 @@
-"""The torch form of a model: built new or from a saved model, and exported for serving."""
+"""The torch form of `inference/table_model.py`."""
 
 from collections.abc import Iterable, Mapping
 from functools import reduce
@@ -10,23 +10,22 @@ from torch import nn
 
 from feat2vec.model import extractors
 from feat2vec.model.arrays.bags import Bags
-from feat2vec.model.arrays.types import Floats, Ints
+from feat2vec.model.arrays.types import Arrays, Floats, Ints
 from feat2vec.model.extractors import Extractor
 from feat2vec.model.extractors.cnn import Cnn
 from feat2vec.model.extractors.sums import Linear, RowSum
 from feat2vec.model.fields.base import WEIGHTED_SUMS
 from feat2vec.model.fields.encoders import Bins
+from feat2vec.model.fields.spelling import hash_table
 from feat2vec.model.inference.head import Head, inputs_of
-from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.inference.table_model import Encoding, TableModel
 from feat2vec.model.network.normalise import normalise
-from feat2vec.model.schema import Schema
 
 
 class Tower(nn.Module):
     """One table's extractors and, if it has a label, the parameters of its head."""
 
-    def __init__(self, encoding: Encoding, dim: int, label: dict[str, Any] | None) -> None:
+    def __init__(self, encoding: Encoding, dim: int, label: dict[str, Any] | None = None) -> None:
         super().__init__()
         self.encoding, self.dim, self.label = encoding, dim, label
         self.extractors: dict[str, Extractor] = {
@@ -37,12 +36,21 @@ class Tower(nn.Module):
         self.head = nn.ParameterDict(_head(len(inputs_of(encoding.table)), dim, label))
         self.intercept = nn.Parameter(torch.zeros(()))  # of the NCE objective's score
         self.field_weights: dict[str, float] = {}
-        self.slack = 0.0
+        self.slack: dict[str, float] = {}
+        self.unknown_scales: dict[str, float] = {}
+        self.taste: Arrays = {}
+        self.noise: frozenset[str] = frozenset()
+        """The fields that agree with no other (`training/agreement.py`)."""
         for name, encoder in encoding.encoders.items():
             if isinstance(encoder, Bins) and encoder.size:
-                _init_smooth(self.rows(name))
+                rows = self.rows(name).data  # neighbouring bins start alike, as data may be sparse
+                rows.copy_(torch.from_numpy(encoder.smoothing(0.15)) @ rows)
             if encoding.fields[name].is_frozen:
                 self.rows(name).requires_grad_(False)
+
+    @property
+    def informative_fields(self) -> list[str]:
+        return [name for name in self.encoding.table.embedded if name not in self.noise]
 
     def rows(self, name: str) -> nn.Parameter:
         extractor = self.extractors[name]
@@ -50,7 +58,7 @@ class Tower(nn.Module):
         return extractor.rows
 
     def fields(self, bags: Mapping[str, Bags]) -> dict[str, torch.Tensor]:
-        return {name: self.extractors[name].vectors(bags[name]) for name in bags}
+        return {n: self.extractors[n].vectors(bags[n]) for n in bags if n in self.extractors}
 
     def parts(self, bags: Mapping[str, Bags], id_dropout: float = 0) -> dict[str, torch.Tensor]:
         """Each field's normalised, weighted vector. `id_dropout` is the probability of zeroing a
@@ -60,7 +68,8 @@ class Tower(nn.Module):
         if id_dropout and id_name in fields and len(fields) > 1:
             weights[id_name] *= torch.rand_like(fields[id_name][:, :1]) >= id_dropout
         return {
-            name: normalise(vectors, self.slack, weights[name]) for name, vectors in fields.items()
+            name: normalise(vectors, self.slack.get(name, 0), weights[name])
+            for name, vectors in fields.items()
         }
 
     def records(self, bags: Mapping[str, Bags], id_dropout: float = 0) -> torch.Tensor:
@@ -71,54 +80,34 @@ class Tower(nn.Module):
         chunks = np.array_split(positions, len(positions) // 4096 + 1)
         return torch.cat([self.records({n: b.take(c) for n, b in bags.items()}) for c in chunks])
 
+    def load(self, table: TableModel) -> None:
+        self.field_weights, self.slack, self.taste = table.field_weights, table.slack, table.taste
+        for field, extractor in self.extractors.items():
+            saved = table.parameters.get(field) or {"rows": table.rows_of(field)}
+            extractor.load_state_dict({key: torch.tensor(array) for key, array in saved.items()})
+
     def export(self) -> TableModel:
         sums, deep = [np.zeros((0, self.dim), np.float32)], {}
         for name, extractor in self.extractors.items():
             if self.encoding.fields[name].extractor in WEIGHTED_SUMS:
-                sums.append(_array(self.rows(name)))
+                sums.append(to_array(self.rows(name)))
             else:
-                deep[name] = {key: _array(value) for key, value in extractor.state_dict().items()}
-        return TableModel(self.encoding, np.concatenate(sums), self.field_weights, self.slack, deep)
+                deep[name] = {key: to_array(value) for key, value in extractor.state_dict().items()}
+        if self.unknown_scales:
+            sums.append(hash_table(self.dim))
+        return TableModel(
+            self.encoding,
+            np.concatenate(sums),
+            self.field_weights,
+            self.slack,
+            deep,
+            self.unknown_scales,
+            self.taste,
+        )
 
     def export_head(self) -> Head:
-        parameters = {key: _array(value) for key, value in self.head.items()}
+        parameters = {key: to_array(value) for key, value in self.head.items()}
         return Head(self.encoding.table, self.label or {}, parameters)
-
-
-class Network(nn.Module):
-    def __init__(
-        self, schema: Schema, encodings: Mapping[str, Encoding], labels: Mapping[str, Any]
-    ) -> None:
-        super().__init__()
-        self.schema = schema
-        self.towers = {
-            name: Tower(encoding, schema.model.dim, labels.get(name))
-            for name, encoding in encodings.items()
-        }
-        self._registered = nn.ModuleList(self.towers.values())
-
-    @classmethod
-    def of(cls, model: TrainedModel) -> "Network":
-        encodings = {name: table.encoding for name, table in model.tables.items()}
-        network = cls(model.schema, encodings, {n: head.state for n, head in model.heads.items()})
-        for name, tower in network.towers.items():
-            table = model.tables[name]
-            tower.field_weights, tower.slack = table.field_weights, table.slack
-            for field, extractor in tower.extractors.items():
-                saved = table.parameters.get(field) or {"rows": table.rows_of(field)}
-                extractor.load_state_dict({key: torch.tensor(a) for key, a in saved.items()})
-            for key, array in (model.heads[name].parameters if name in model.heads else {}).items():
-                tower.head[key].data = torch.tensor(array)
-        return network.eval()
-
-    def export(self) -> TrainedModel:
-        tables = {name: tower.export() for name, tower in self.towers.items()}
-        heads = {
-            name: tower.export_head()
-            for name, tower in self.towers.items()
-            if tower.label is not None
-        }
-        return TrainedModel(self.schema, tables, heads)
 
 
 def total(tensors: Iterable[torch.Tensor]) -> torch.Tensor:
@@ -136,13 +125,5 @@ def _head(inputs: int, dim: int, label: dict[str, Any] | None) -> dict[str, torc
     return head | {"linear": torch.randn(inputs, dim) / dim**0.5}
 
 
-@torch.no_grad()
-def _init_smooth(rows: torch.Tensor) -> None:
-    """Initialises neighbouring bins alike, so that they stay close where data is sparse."""
-    steps = torch.linspace(0, 1, len(rows))
-    blend = normalise(torch.exp(-(((steps[:, None] - steps) / 0.15) ** 2)))
-    rows.copy_(blend @ rows)
-
-
-def _array(tensor: torch.Tensor) -> Floats:
+def to_array(tensor: torch.Tensor) -> Floats:
     return tensor.detach().cpu().numpy()

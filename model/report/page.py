@@ -13,6 +13,7 @@ HEADINGS = {
     "top1": "top-1",
     "hit10": "hit@10",
     "ndcg10": "NDCG@10",
+    "precision10": "precision@10",
     "recall10": "recall@10",
     "mse": "squared error ↓",
     "mae": "absolute error ↓",
@@ -57,6 +58,11 @@ def notes(report: dict[str, Any]) -> Iterator[str]:
                 f"{unknown['count']:,} of {table['records']:,} rows of {name} name an unknown "
                 f"{ref}, such as {show(unknown['example'])}. They are stored, but unused."
             )
+    for name, fields in report.get("noise", {}).items():
+        yield (
+            f"In {name}, these agree with no other field and count for little: "
+            f"{', '.join(fields)}. Give a field a `weight` to keep it."
+        )
     for name, share in report.get("kept_neighbours", {}).items():
         yield f"{name} keep {share:.0%} of their ten nearest neighbours from the model before."
 

@@ -20,8 +20,6 @@ from feat2vec.model.training.optimiser import Optimiser
 from feat2vec.model.training.plan import Plan, Space
 
 MAX_EPOCHS = 40
-PATIENCE = 2
-"""Early stopping ends training after this many epochs without improvement."""
 AUXILIARY_WEIGHT = 0.003
 MIN_IMPROVEMENT = 0.005
 """The relative gain in validation score that early stopping counts as an improvement."""
@@ -47,7 +45,7 @@ def _bfloat16_matmul() -> Iterator[None]:
 
 
 class Fit:
-    """Trains the tables that share one vector space. Each step is seeded by its position, so any
+    """Trains one space of tables. Each step is seeded by its position, so any
     rank can run it and a resumed run repeats it exactly."""
 
     def __init__(self, plan: Plan, space: Space, group: ProcessGroup) -> None:
@@ -95,8 +93,11 @@ class Fit:
     @property
     def needed_epochs(self) -> int:
         """The number of epochs for the final fit on all data, from the validation scores so far."""
-        min_epochs = self._epochs_for(lambda objective: objective.min_steps)
-        return self.epochs or max(self._best_epoch(), min_epochs)
+        return self.epochs or max(self._best_epoch(), self.min_epochs)
+
+    @property
+    def min_epochs(self) -> int:
+        return self._epochs_for(lambda objective: objective.min_steps)
 
     def _epochs_for(self, steps: Callable[[Objective], int]) -> int:
         main = [one for one in self.objectives if not one.is_auxiliary]
@@ -115,7 +116,9 @@ class Fit:
     def _is_over(self) -> bool:
         if self.epochs or not self.curve:
             return len(self.curve) >= (self.epochs or 1)
-        best, patience = self._best_epoch(), 0 if self.curve[-1].score is None else PATIENCE
+        best, patience = self._best_epoch(), max(one.patience for one in self.objectives)
+        if self.curve[-1].score is None:
+            patience = 0
         return len(self.curve) >= min(best + patience, max(MAX_EPOCHS, best))
 
     def _steps(self) -> list[tuple[Objective, Ints]]:
@@ -151,5 +154,8 @@ class Fit:
         self._plan.network.load_state_dict({key: torch.from_numpy(a) for key, a in weights.items()})
         device, metadata = self._group.device, checkpoint.metadata
         self._optimiser.state = {key: torch.tensor(a, device=device) for key, a in state.items()}
+        for name, parameter in self._optimiser.parameters.items():  # for the fits that follow
+            if (scales := self._optimiser.state.get(f"damping/{name}")) is not None:
+                self._plan.lr_scales[parameter] = scales
         self.curve = list(map(Epoch._make, metadata["curve"]))
         self.epochs, self._done, self._loss = metadata["epochs"], metadata["done"], metadata["loss"]

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 LrScales = dict[nn.Parameter, torch.Tensor]
-"""For some embedding tables, a learning-rate multiplier for each row."""
+"""Learning-rate multipliers: for an embedding table one for each row, for a dense parameter one."""
 
 BETA1, BETA2 = 0.9, 0.999
 
@@ -58,6 +58,7 @@ class Optimiser:
 
     def _step_dense(self, name: str, values: torch.Tensor, learning_rate: float) -> None:
         """One Adam step. Written out because importing torch.optim takes a second."""
+        learning_rate *= float(self.state.get(f"damping/{name}", 1))
         steps = int(self._state_for(f"steps/{name}", values.new_empty(())).add_(1))
         mean = self._state_for(f"mean/{name}", values).lerp_(values, 1 - BETA1)
         squares = self._state_for(f"squares/{name}", values).lerp_(values.square(), 1 - BETA2)

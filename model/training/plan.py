@@ -4,39 +4,31 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 
-from feat2vec.model.extractors.cnn import Cnn
-from feat2vec.model.extractors.sums import RowSum
 from feat2vec.model.inference.table_model import Encoding
 from feat2vec.model.network.data import Encoded, Masks
+from feat2vec.model.network.features import Matrix
 from feat2vec.model.network.labels import describe_label
-from feat2vec.model.network.towers import Network
-from feat2vec.model.schema import Schema
-from feat2vec.model.training.field_weights import weigh_fields
+from feat2vec.model.network.network import Network
+from feat2vec.model.network.sequences import Sequences
+from feat2vec.model.network.towers import to_array
+from feat2vec.model.schema import InteractionGroup, Schema
+from feat2vec.model.training import field_weights, initialisation, taste
+from feat2vec.model.training.agreement import measure_agreement, noise_fields
 from feat2vec.model.training.objectives import Objective
 from feat2vec.model.training.objectives.hidden_field import HiddenField
-from feat2vec.model.training.objectives.interactions import Interactions
+from feat2vec.model.training.objectives.interactions import Interactions, default_settings
 from feat2vec.model.training.objectives.nce import Nce
 from feat2vec.model.training.objectives.supervised import Supervised
 from feat2vec.model.training.optimiser import LrScales
 from feat2vec.model.training.tokenised import States, TokenisedData
 
-RARE_COUNT = 5
-"""A token that occurs n times has its learning rate scaled by n / (n + this). Otherwise rare
-tokens overfit the records that have interactions, and do not generalise to new ones."""
-SUPERVISED_RARE_COUNT = 20
-"""Replaces RARE_COUNT in a table with a label."""
-SUPERVISED_INIT_SCALE = 0.2
-"""Shrinks the random initial embeddings, which would otherwise remain as noise in predictions."""
-NCE_INIT_SCALE = 0.1
-"""Shrinks the random initial embeddings under the NCE objective, to reduce noise in scores."""
-CNN_LR_SCALE = 4.0
-"""Raises a supervised CNN's word learning rate, as those gradients pass through the filters."""
 WORD_VECTOR_LR_SCALE = 0.2
 """Lowers the learning rate of pretrained word vectors, which self-supervision would overwrite."""
 
 Space = frozenset[str]
-"""The names of tables that share a vector space, and so are trained together."""
+"""The names of tables that one fit trains together."""
 Labels = dict[str, dict[str, Any]]
 
 
@@ -52,12 +44,18 @@ class Plan:
     ) -> None:
         torch.default_generator.manual_seed(schema.model.seed)
         self.schema, self.data, self._labels = schema, data, labels
-        self.network = Network(schema, encodings, labels)
+        groups = schema.interaction_groups
+        self.groups = {Space(group.tables): group for group in groups}
+        self.sequences = {group: Sequences.of(group, data) for group in groups}
+        self.network = Network(schema, encodings, labels, groups)
         self.lr_scales: LrScales = {}
-        for name, tower in self.network.towers.items():
-            weigh_fields(tower, data[name])
-            for field in data[name].table.embedded:
-                self._scale_embeddings(name, field)
+        for name in schema.tables:
+            self._prepare_tower(name)
+        for group, recommender in self.network.recommenders.items():
+            recommender.settings = default_settings(self.sequences[group], len(group.tables))
+            for name, tower in recommender.towers:
+                tower.noise = self.network.towers[name].noise
+                field_weights.weigh_for_interactions(tower, data[name])
 
     @classmethod
     def of(
@@ -88,49 +86,90 @@ class Plan:
             "labels": self._labels,
         }
 
+    @property
+    def spaces(self) -> list[Space]:
+        """In the order of training. Recommenders come last, as they start from the catalogues."""
+        labelled = [name for name, table in self.schema.tables.items() if table.label]
+        connected = dict.fromkeys(self.schema.connected_by(labelled).values())
+        interactions = Space().union(*self.groups)
+        return [*(space for space in connected if not space & interactions), *self.groups]
+
     def objectives(self, space: Space) -> list[Objective]:
         found: list[Objective] = []
+        if group := self.groups.get(space):
+            recommender = self.network.recommenders[group]
+            found.append(Interactions(recommender, self.sequences[group], self.data))
         for name, table in self.schema.tables.items():
             if name not in space or not len(self.data[name]):
                 continue
             if table.label:
                 found.append(Supervised(self.network, name, self.data))
-            elif table.refs:
-                found.append(Interactions(self.network, name, self.data))
-            elif self._can_self_supervise(name):
+            elif not table.refs and self._can_self_supervise(name):
                 found.append(self._self_supervised(name))
         return [objective for objective in found if len(objective.examples)]
 
+    def start_recommender(self, group: InteractionGroup) -> None:
+        """From the catalogues' towers, once those are trained."""
+        for name, tower in self.network.recommenders[group].towers:
+            likeness = self.network.towers[name]
+            self.lr_scales |= initialisation.init_for_interactions(tower, self.data[name], likeness)
+
+    def choices(self, items: str) -> Matrix | None:
+        """Users by the records of the table `items`, with a one for each that they liked."""
+        parts = [own.matrix() for group, own in self.sequences.items() if group.items == items]
+        return sparse.vstack(parts, format="csr") if parts else None
+
+    def finish(self) -> None:
+        """The steps that follow the last fit."""
+        towers = self.network.eval().towers
+        for name in self.schema.tables_with_taste:
+            taste.add_item_taste(towers[name], self.data[name], self.choices(name))
+        for name in self.schema.tables_with_histories:
+            histories = np.zeros((len(self.data[name]), self.schema.model.dim), np.float32)
+            for group, sequences in self.sequences.items():
+                if group.users == name and self.data[name].table.embedded:
+                    items = self.data[group.items]
+                    vectors = towers[group.items].all_records(items.bags, np.arange(len(items)))
+                    histories += sequences.matrix() @ to_array(vectors)
+            taste.add_user_taste(towers[name], self.data[name], histories)
+        for name, tower in towers.items():
+            field_weights.scale_unknown_tokens(tower, self.data[name])
+
+    def _prepare_tower(self, name: str) -> None:
+        tower, data = self.network.towers[name], self.data[name]
+        if name in self.schema.labelled_targets:
+            field_weights.weigh_for_interactions(tower, data)
+            self.lr_scales |= initialisation.init_for_interactions(tower, data)
+            return
+        if data.table.label:
+            field_weights.weigh_for_likeness(tower, {})
+            self.lr_scales |= initialisation.init_for_label(tower, data)
+        else:
+            agreements = {}
+            if len(data.table.embedded) > 1 and not data.table.refs:
+                choices = self.choices(name)
+                choosers = None if choices is None else choices.T.tocsr()
+                agreements = measure_agreement(tower.encoding, data, choosers)
+            tower.noise = noise_fields(tower.encoding, agreements)
+            field_weights.weigh_for_likeness(tower, agreements)
+            self.lr_scales |= initialisation.init_for_likeness(tower, data, self._uses_nce(name))
+        if data.table.id in tower.extractors:
+            field_weights.weigh_id(tower, taste.ID_WEIGHT)
+
+    def _uses_nce(self, name: str) -> bool:
+        return self.schema.model.objective == "nce" and len(self.schema.tables[name].embedded) > 1
+
     def _can_self_supervise(self, name: str) -> bool:
-        fields = list(self.schema.tables[name].embedded.values())
+        tower = self.network.towers[name]
+        fields = [tower.encoding.fields[key] for key in tower.informative_fields]
         return len(fields) > 1 or any(field.is_multi_token for field in fields)
 
     def _self_supervised(self, name: str) -> Objective:
-        """If interactions refer to the table, only records without any are training examples."""
+        """If labelled interactions train the table, it is left with the records that have none."""
         data, tower = self.data[name], self.network.towers[name]
-        ids = data.bags.get(str(data.table.id))
-        examples = np.arange(len(data)) if ids is None else np.flatnonzero(ids.lengths == 0)
-        if self.schema.model.objective == "nce" and len(data.table.embedded) > 1:
-            return Nce(tower, data, examples, self.schema.model)
-        return HiddenField(tower, data, examples)
-
-    @torch.no_grad()
-    def _scale_embeddings(self, name: str, field: str) -> None:
-        """Scales the initial values and the per-row learning rates of a field's embeddings."""
-        extractor, data = self.network.towers[name].extractors[field], self.data[name]
-        if isinstance(extractor, Cnn) and data.table.label:
-            self.lr_scales[extractor.rows] = torch.full([extractor.size], CNN_LR_SCALE)
-            extractor.rows.mul_(SUPERVISED_INIT_SCALE)
-        if not isinstance(extractor, RowSum):
-            return
-        if data.table.label or data.has_history:
-            counts = torch.from_numpy(data.bags[field].counts(extractor.size))
-            factors = counts / (
-                counts + (SUPERVISED_RARE_COUNT if data.table.label else RARE_COUNT)
-            )
-            self.lr_scales[extractor.rows] = factors
-            extractor.rows.mul_(
-                factors[:, None] * (SUPERVISED_INIT_SCALE if data.table.label else 1)
-            )
-        elif self.schema.model.objective == "nce":
-            extractor.rows.mul_(NCE_INIT_SCALE)
+        examples, is_auxiliary = np.arange(len(data)), name in self.schema.labelled_targets
+        if is_auxiliary:
+            examples = np.flatnonzero(data.bags[str(data.table.id)].lengths == 0)
+        if self._uses_nce(name):
+            return Nce(tower, data, examples, self.schema.model, is_auxiliary)
+        return HiddenField(tower, data, examples, is_auxiliary)

@@ -3,35 +3,46 @@ choose the number of epochs by early stopping. The final fit trains on all the d
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from scipy import sparse
 
 from feat2vec.model import evaluation
 from feat2vec.model.errors import BadInput
-from feat2vec.model.evaluation import contents, neighbours
+from feat2vec.model.evaluation import contents, likeness, neighbours
 from feat2vec.model.evaluation.holdout import hold_out
+from feat2vec.model.evaluation.metrics import Evaluator
+from feat2vec.model.evaluation.ranking import RankingEvaluator
 from feat2vec.model.inference.model import TrainedModel
-from feat2vec.model.network.data import Masks
-from feat2vec.model.network.towers import Network
+from feat2vec.model.network.data import Encoded, Masks
+from feat2vec.model.network.network import Network
+from feat2vec.model.network.recommender import RecommenderNetwork
+from feat2vec.model.network.sequences import Sequences
 from feat2vec.model.records import Dataset
-from feat2vec.model.schema import Schema
+from feat2vec.model.report.tasks import Task
+from feat2vec.model.schema import InteractionGroup, Schema
 from feat2vec.model.training.checkpoint import Checkpoint
 from feat2vec.model.training.distributed.process_group import ProcessGroup, process_group
 from feat2vec.model.training.fit import Fit, Validator
 from feat2vec.model.training.memory import check_memory, release_memory
 from feat2vec.model.training.options import RunOptions
 from feat2vec.model.training.plan import Plan, Space
+from feat2vec.model.training.taste import add_item_taste
 from feat2vec.model.training.tokenised import States, TokenisedData
-from feat2vec.model.training.warm_start import copy_weights
+from feat2vec.model.training.warm_start import continue_recommender, copy_weights
 from feat2vec.model.training.worker_ranks import send_fit_to_workers, stop_workers
 
 TRIAL, FINAL = "trial", "training"
 WARM_START_FRACTION = 0.5
 """A warm start trains for this fraction of the epochs of a fresh start."""
+CONTINUED_FRACTION = 0.3
+"""A recommender's final fit goes on from the trial's weights, for this fraction of its epochs."""
+TUNED_SETTINGS = ("half_life", "popularity_weight", "repeat_weight")
 
 
 def train(schema: Schema, dataset: Dataset, folder: Path, options: RunOptions) -> TrainedModel:
@@ -72,64 +83,102 @@ class _Run:
         check_memory(
             self._tokenised.encodings(states), self._tokenised.dataset, self._schema.model.dim
         )
+        trial = {}
         if not self._saved or self._saved.metadata["stage"] == TRIAL:
-            self._trial()
+            trial = self._trial()
             release_memory()
         self._options.progress("encoding", 0, 1)
         plan = self._plan(self._tokenised.everything, states)
         tables = contents.describe(plan.data)
-        before = Network.of(self._options.earlier) if self._options.earlier else None
-        if before:
-            copy_weights(before, plan.network, plan.lr_scales)
-        self._final(plan, WARM_START_FRACTION if before else 1)
+        earlier = self._options.earlier
+        if earlier:
+            copy_weights(Network.of(earlier), plan.network, plan.lr_scales)
+        while trial:
+            group, recommender = trial.popitem()
+            plan.start_recommender(group)
+            continue_recommender(recommender, plan.network.recommenders[group], plan.lr_scales)
+        self._final(plan, WARM_START_FRACTION if earlier else 1)
         stop_workers(self._group)
+        plan.finish()
         scores = {task["name"]: task["score"] for task in self._report["tasks"]}
         report = self._report | {"scores": scores, "tables": tables, "ranks": self._group.size}
         report["bytes_a_step"] = self._group.bytes_sent // max(self._group.steps, 1)
-        report |= neighbours.describe(plan.network.eval(), plan.data, before)
+        report["noise"] = {n: sorted(t.noise) for n, t in plan.network.towers.items() if t.noise}
+        before = Network.of(earlier) if earlier else None
+        report |= neighbours.describe(plan.network, plan.data, before)
         model = plan.network.export()
         model.report = report
         return model
 
-    def _trial(self) -> None:
+    def _trial(self) -> dict[InteractionGroup, RecommenderNetwork]:
+        """Returns the recommenders that it trained."""
         dataset = self._tokenised.dataset
         seen, held = hold_out(self._schema, dataset)
         if not any(mask.any() for mask in held.values()):
             self._saved = None
-            return
+            return {}
         plan = self._plan(seen, self._tokenised.states(seen))
-        unseen = {name: rows.where(held[name]) for name, rows in dataset.items()}
-        for space, fit in self._fits(plan):
-            evaluators = evaluation.evaluators(plan.network, plan.data, unseen, space)
-            if evaluators and fit.objectives:
+        network, unseen = plan.network, {n: rows.where(held[n]) for n, rows in dataset.items()}
+        whole = evaluation.with_held_out(network, plan.data, unseen)
+        for space, fit in self._fits(plan, start_recommenders=plan.groups.keys()):
+            evaluators: list[Evaluator]
+            if group := plan.groups.get(space):
+                ranking = RankingEvaluator(group, network, plan.sequences[group], plan.data, whole)
+                evaluators = [ranking]
+            else:
+                evaluators = evaluation.table_evaluators(network, plan.data, whole, unseen, space)
+            if fit.objectives and (evaluators or space & self._schema.linked):
                 fit.epochs = self._schema.model.epochs
                 self._run(TRIAL, plan, fit, partial(evaluation.overall_score, evaluators))
                 losses, scores = zip(*fit.curve)
-                curve = {"tables": sorted(space), "loss": losses, "score": scores}
+                curve: dict[str, Any] = {"tables": sorted(space), "loss": losses, "score": scores}
+                if group:
+                    ranking.tune()
+                    settings = network.recommenders[group].settings
+                    curve["tuned"] = {key: getattr(settings, key) for key in TUNED_SETTINGS}
                 self._report["curves"].append(curve | {"chosen": fit.needed_epochs})
             self._options.progress("evaluating", 0, 1)
             self._report["tasks"] += evaluation.report(evaluators)
         self._saved = None
+        for name in self._schema.tables_with_taste:
+            self._report["tasks"] += _score_neighbours(plan, whole, name)
+        return {g: network.recommenders[g] for s, g in plan.groups.items() if s in self._curves()}
 
     def _final(self, plan: Plan, fraction: float) -> None:
-        chosen = {frozenset(curve["tables"]): curve["chosen"] for curve in self._report["curves"]}
-        for space, fit in self._fits(plan):
+        curves = self._curves()
+        for space, fit in self._fits(plan, start_recommenders=plan.groups.keys() - curves.keys()):
             if fit.objectives:
-                needed, started = chosen.get(space) or fit.needed_epochs, time.perf_counter()
-                fit.epochs = self._schema.model.epochs or math.ceil(needed * fraction)
+                started = time.perf_counter()
+                epochs = curves[space]["chosen"] if space in curves else fit.needed_epochs
+                if space not in plan.groups:
+                    epochs = math.ceil(epochs * fraction)
+                elif space in curves:
+                    epochs = max(math.ceil(epochs * CONTINUED_FRACTION), fit.min_epochs)
+                fit.epochs = self._schema.model.epochs or epochs
                 self._run(FINAL, plan, fit, lambda: None)
                 self._report["epochs"] = max(self._report["epochs"], fit.epochs)
                 self._report["fit_seconds"] += time.perf_counter() - started
+        for space in plan.groups.keys() & curves.keys():
+            recommender = plan.network.recommenders[plan.groups[space]]
+            recommender.settings = recommender.settings._replace(**curves[space]["tuned"])
+
+    def _curves(self) -> dict[Space, dict[str, Any]]:
+        """The report's entry for each space that the trial has trained."""
+        return {Space(curve["tables"]): curve for curve in self._report["curves"]}
 
     def _plan(self, seen: Masks, states: States) -> Plan:
         """Resuming reuses the checkpoint's vocabularies, as records may have changed since."""
         saved = self._saved.metadata if self._saved else {}
         return Plan.of(self._tokenised, seen, saved.get("states", states), saved.get("labels"))
 
-    def _fits(self, plan: Plan) -> Iterator[tuple[Space, Fit]]:
-        """A fit for each vector space. Resuming skips the spaces before the checkpoint's."""
-        for space in dict.fromkeys(self._schema.spaces.values()):
+    def _fits(
+        self, plan: Plan, start_recommenders: Collection[Space]
+    ) -> Iterator[tuple[Space, Fit]]:
+        """A fit for each space. Resuming skips the spaces before the checkpoint's."""
+        for space in plan.spaces:
             if not self._saved or self._saved.metadata["space"] == sorted(space):
+                if space in start_recommenders:
+                    plan.start_recommender(plan.groups[space])
                 fit = Fit(plan, space, self._group)
                 if self._saved:
                     fit.restore(self._saved)
@@ -152,6 +201,19 @@ class _Run:
         send_fit_to_workers(self._group, fit, plan.data)
         fit.run(validate, after_step)
         fit.finish()
+
+
+def _score_neighbours(plan: Plan, whole: dict[str, Encoded], name: str) -> list[Task]:
+    """Adds the taste of some users to the trial's catalogue, and lets the others judge it."""
+    seen, tower, parts = plan.data[name], plan.network.towers[name], []
+    for group, trained in plan.sequences.items():
+        if group.items == name:
+            held_out = Sequences.of(group, whole)
+            trained = replace(trained, users=held_out.users, items=held_out.items)
+            parts.append((trained.matrix() + held_out.matrix()).sign())
+    teachers, judges = likeness.split_users(sparse.vstack(parts, format="csr"))
+    add_item_taste(tower, seen, teachers[:, : len(seen)])
+    return likeness.neighbour_tasks(name, tower, seen, whole[name], judges)
 
 
 def _checkpoint_to_resume(schema: Schema, options: RunOptions) -> Checkpoint | None:

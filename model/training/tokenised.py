@@ -123,11 +123,13 @@ class TokenisedData:
         return Encoded(table, self.dataset[name].where(seen[name]), {}, refs)
 
     def _named_by_interactions(self, seen: Masks) -> Masks:
-        warm = {name: np.zeros(np.count_nonzero(seen[name]), bool) for name in self.schema.linked}
+        with_rows = self.schema.linked.difference(self.schema.tables_with_histories)
+        warm = {name: np.zeros(np.count_nonzero(seen[name]), bool) for name in with_rows}
         for name, table in self.schema.tables.items():
             if table.refs:
                 interactions = self._without_bags(name, seen)
                 positive = interactions.positive_rows
                 for ref, target in table.refs.items():
-                    warm[target][interactions.refs[ref][positive]] = True
+                    if target in warm:
+                        warm[target][interactions.refs[ref][positive]] = True
         return warm

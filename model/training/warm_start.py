@@ -1,4 +1,4 @@
-"""Warm start: copies weights from an earlier model, whose vocabularies may differ."""
+"""Copies weights from an earlier model or from the trial, whose vocabularies may differ."""
 
 import numpy as np
 import torch
@@ -8,11 +8,15 @@ from feat2vec.model.errors import BadInput
 from feat2vec.model.extractors.sums import RowSum
 from feat2vec.model.fields.encoders import Bins, Encoder, Vocabulary
 from feat2vec.model.network.data import row_numbers
-from feat2vec.model.network.towers import Network, Tower
+from feat2vec.model.network.network import Network
+from feat2vec.model.network.recommender import RecommenderNetwork
+from feat2vec.model.network.towers import Tower
 from feat2vec.model.training.optimiser import LrScales
+from feat2vec.model.training.taste import remove_taste
 
 COPIED_LR_SCALE = 0.05
 """Lowers the learning rate of copied rows, which Adagrad's large first steps would overwrite."""
+CONTINUED_LR_SCALE, CONTINUED_DENSE_LR_SCALE = 0.15, 0.3
 
 
 @torch.no_grad()
@@ -21,10 +25,8 @@ def copy_weights(earlier: Network, network: Network, lr_scales: LrScales) -> Non
         raise BadInput("a warm start needs the same `dim` as the served model")
     for name in network.towers.keys() & earlier.towers.keys():
         old, new = earlier.towers[name], network.towers[name]
-        for field, kind in new.encoding.fields.items():
-            before = old.encoding.fields.get(field)
-            if before and (before.shape, before.extractor) == (kind.shape, kind.extractor):
-                _copy_field(old, new, field, lr_scales)
+        remove_taste(old)
+        _copy_tower(old, new, lr_scales, COPIED_LR_SCALE)
         same_inputs = old.field_weights.keys() == new.field_weights.keys()
         if (
             same_inputs
@@ -35,7 +37,25 @@ def copy_weights(earlier: Network, network: Network, lr_scales: LrScales) -> Non
             new.head.load_state_dict(old.head.state_dict())
 
 
-def _copy_field(old: Tower, new: Tower, field: str, lr_scales: LrScales) -> None:
+@torch.no_grad()
+def continue_recommender(
+    trial: RecommenderNetwork, final: RecommenderNetwork, lr_scales: LrScales
+) -> None:
+    """Lets the final fit go on from the trial's weights, with shorter steps."""
+    for (_, old), (_, new) in zip(trial.towers, final.towers):
+        _copy_tower(old, new, lr_scales, CONTINUED_LR_SCALE)
+    final.weights.load_state_dict(trial.weights.state_dict())
+    lr_scales |= dict.fromkeys(final.weights.values(), torch.tensor(CONTINUED_DENSE_LR_SCALE))
+
+
+def _copy_tower(old: Tower, new: Tower, lr_scales: LrScales, scale: float) -> None:
+    for field, kind in new.encoding.fields.items():
+        before = old.encoding.fields.get(field)
+        if before and (before.shape, before.extractor) == (kind.shape, kind.extractor):
+            _copy_field(old, new, field, lr_scales, scale)
+
+
+def _copy_field(old: Tower, new: Tower, field: str, lr_scales: LrScales, scale: float) -> None:
     sources = _matching_rows(old.encoding.encoders[field], new.encoding.encoders[field])
     before = dict(old.extractors[field].named_parameters())
     tables = {m.rows for m in new.extractors[field].modules() if isinstance(m, RowSum)}
@@ -43,9 +63,7 @@ def _copy_field(old: Tower, new: Tower, field: str, lr_scales: LrScales) -> None
         if parameter in tables and parameter.shape[1:] == before[name].shape[1:]:
             is_copied = torch.from_numpy(sources >= 0)
             parameter[is_copied] = before[name][sources[sources >= 0]]
-            lr_scales[parameter] = lr_scales.get(parameter, 1) * torch.where(
-                is_copied, COPIED_LR_SCALE, 1
-            )
+            lr_scales[parameter] = lr_scales.get(parameter, 1) * torch.where(is_copied, scale, 1)
         elif parameter.shape == before[name].shape:
             parameter.copy_(before[name])
 

@@ -51,7 +51,9 @@ def _fit_from(checkpoint: Checkpoint, group: ProcessGroup) -> Fit:
 
 
 def _columns_read(table: Table) -> list[str]:
-    return list(filter(None, [table.weight, table.label.field if table.label else None]))
+    return list(
+        filter(None, [table.weight, table.time, table.label.field if table.label else None])
+    )
 
 
 def _packed(data: Encoded) -> Arrays:

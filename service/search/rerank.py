@@ -1,6 +1,7 @@
 """Re-ranking: a limit on results per group (`group_by`), and diversity."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,11 @@ from feat2vec.service.index.ann import SearchMode
 from feat2vec.service.index.filters import Filter, contains_any
 from feat2vec.service.index.segment import Segment, cached_hashes
 from feat2vec.service.index.snapshot import Hit, View
+
+MIN_DIVERSITY_POOL, MAX_DIVERSITY_POOL = 50, 3000
+COPY_SIMILARITY = 0.98
+COPY_PENALTY = 1e9
+"""Puts a copy behind every other hit, whatever the `diversity`."""
 
 
 def grouped(
@@ -56,15 +62,31 @@ def _without(where: Filter | None, field: str, groups: AnyArray) -> Filter:
     )
 
 
-def diversified(hits: list[Hit], k: int, diversity: float) -> list[Hit]:
-    """Maximal marginal relevance: penalises each hit by its similarity to those already picked."""
+def diversified(best: Callable[[int], list[Hit]], k: int, diversity: float) -> list[Hit]:
+    """Re-ranks the `best(count)` hits, and fetches more for as long as copies fill the result."""
+    count = max(4 * k, MIN_DIVERSITY_POOL)
+    while True:
+        hits = best(count)
+        picked, has_copies = _maximal_marginal_relevance(hits, k, diversity)
+        if not has_copies or len(hits) < count or count >= MAX_DIVERSITY_POOL:
+            return picked
+        count *= 4
+
+
+def _maximal_marginal_relevance(
+    hits: list[Hit], k: int, diversity: float
+) -> tuple[list[Hit], bool]:
+    """Penalises each hit by its similarity to those already picked. Also says whether a copy of an
+    earlier pick had to be taken."""
     if not hits:
-        return hits
+        return hits, False
     vectors = np.array([segment.vectors[row] for _, _, segment, row in hits])
     relevance = (1 - diversity) * np.array([hit[0] for hit in hits])
-    similarity, picks = np.full(len(hits), -1.0), [0]
+    similarity, picks, has_copies = np.full(len(hits), -1.0), [0], False
     while len(picks) < min(k, len(hits)):
         similarity = np.maximum(similarity, np.vecdot(vectors, vectors[picks[-1]]))
         relevance[picks[-1]] = -np.inf
-        picks.append(int(np.argmax(relevance - diversity * similarity)))
-    return [hits[pick] for pick in picks]
+        is_copy = similarity > COPY_SIMILARITY
+        picks.append(int(np.argmax(relevance - diversity * similarity - COPY_PENALTY * is_copy)))
+        has_copies |= bool(is_copy[picks[-1]])
+    return [hits[pick] for pick in picks], has_copies

@@ -83,7 +83,8 @@ def _from_vector(snapshot: Snapshot, query: Query, numbers: list[float]) -> Reso
 
 
 def _from_examples(snapshot: Snapshot, table: str, query: Query) -> Resolved:
-    """The mean of `positive` minus the mean of `negative`."""
+    """The sum of `positive` minus that of `negative`. Each example counts the same, but all the
+    negative ones together never count for more than the positive ones."""
     positive, negative = query.positive or [], query.negative or []
     examples = [
         (_from_record if isinstance(example, dict) else _from_id)(snapshot, table, query, example)
@@ -92,7 +93,7 @@ def _from_examples(snapshot: Snapshot, table: str, query: Query) -> Resolved:
     vectors = np.array([example.vector for example in examples])
     _check_known(vectors[: len(positive)].sum(axis=0))
     signs = np.full(len(examples), 1 / len(positive), np.float32)
-    signs[len(positive) :] = -1 / max(len(negative), 1)
+    signs[len(positive) :] = -1 / max(len(negative), len(positive))
     if (length := float(np.linalg.norm(signs @ vectors))) < 1e-5:
         raise BadInput("`negative` cancels `positive`, so the query has no direction", "negative")
     signs /= length

@@ -103,15 +103,17 @@ def _rank(
     if spec is None and (query.filter or query.group_by or "record" in (query.include or ())):
         raise BadInput("entities have no record to filter, group or include", "target")
     where = snapshot.filters[target].compile(query.filter) if query.filter else None
-    count = max(4 * query.k, 50) if query.diversity else query.k
     if spec and query.group_by is not None:
         check_comparable(spec, query.group_by)
-        hits = grouped(view, vector, count, where, excluded, query, mode)
-    else:
-        hits = view.top(vector, count, where, excluded, mode)
-    if query.min_score is not None:
-        hits = [hit for hit in hits if hit[0] >= query.min_score]
-    return diversified(hits, query.k, query.diversity) if query.diversity else hits
+
+    def best(count: int) -> list[Hit]:
+        if query.group_by is None:
+            hits = view.top(vector, count, where, excluded, mode)
+        else:
+            hits = grouped(view, vector, count, where, excluded, query, mode)
+        return hits if query.min_score is None else [h for h in hits if h[0] >= query.min_score]
+
+    return diversified(best, query.k, query.diversity) if query.diversity else best(query.k)
 
 
 def _details(

@@ -35,7 +35,7 @@ class Query(VersionedRequest):
         default=None, description="Ask about the mean of ids and records."
     )
     negative: Examples | None = Field(
-        default=None, description="Subtracted from `positive`'s mean."
+        default=None, description="Each counts against one `positive`."
     )
 
     target: str | None = Field(default=None, description="What to rank: a table, or `table.field`.")

@@ -26,6 +26,8 @@ class Objective:
     """Adagrad's learning rate, for embedding tables."""
     dense_learning_rate = 0.003
     """Adam's learning rate, for dense parameters."""
+    patience = 2
+    """Early stopping ends training after this many epochs without improvement."""
     min_steps = 200
     """Minimum steps of the final fit."""
     min_trial_steps = 200

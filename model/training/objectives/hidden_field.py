@@ -29,10 +29,10 @@ SMOOTHING = 0.3
 class HiddenField(Objective):
     learning_rate = 0.2
 
-    def __init__(self, tower: Tower, data: Encoded, examples: Ints) -> None:
-        super().__init__(examples, BATCH, is_auxiliary=data.has_history)
+    def __init__(self, tower: Tower, data: Encoded, examples: Ints, is_auxiliary: bool) -> None:
+        super().__init__(examples, BATCH, is_auxiliary)
         self._tower, self._data = tower, data
-        self._names = list(data.table.embedded)
+        self._names = tower.informative_fields
         # A query often has only an image or a vector, so each also predicts the others alone.
         self._dense = [n for n in self._names if isinstance(tower.extractors[n], Linear)]
 
@@ -109,7 +109,7 @@ class HiddenField(Objective):
         specific = {
             name: self._data.bags[name]
             for name, field in fields.items()
-            if field.is_bag_of_categories
+            if field.is_bag_of_categories and name in self._names
             if 0 < len(self._data.bags[name].rows) < 30 * len(tower.rows(name))
         }
         lists = [
@@ -117,7 +117,7 @@ class HiddenField(Objective):
             for name, bags in specific.items()
             if len(bags.rows) > np.count_nonzero(bags.lengths)
         ]
-        if len(specific) < 2 or not lists or self._data.has_history:
+        if len(specific) < 2 or not lists or self.is_auxiliary:
             return
         pulls = {name: torch.zeros_like(tower.rows(name)) for name in lists}
         for part in slices(len(self._data), 16_384):

@@ -1,72 +1,199 @@
-"""Who chose what: each actor (a user) picks all that it chose (items) in one softmax."""
+"""Trains a recommender: at points in users' histories, predict what they chose next.
+
+Interactions with the same time are a basket, and a table without a time is one basket. A query
+lies before a basket and predicts all of it, or within a shuffled basket and predicts its rest.
+"""
+
+import math
 
 import numpy as np
 import torch
 
-from feat2vec.model.arrays.bags import Bags
-from feat2vec.model.arrays.types import Ints
+from feat2vec.model.arrays.bags import Bags, offsets_of, ranges
+from feat2vec.model.arrays.types import Floats, Ints, Mask
+from feat2vec.model.inference.recommender import (
+    MAX_HISTORY,
+    RecommenderSettings,
+    predicted_popularity,
+)
 from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.normalise import normalise
-from feat2vec.model.network.towers import Network, total
+from feat2vec.model.network.recommender import RecommenderNetwork
+from feat2vec.model.network.scan import NEW_USER, SAME_BASKET
+from feat2vec.model.network.sequences import Queries, Sequences, context_bags
+from feat2vec.model.network.towers import total
 from feat2vec.model.training.objectives import Objective, Random
-from feat2vec.model.training.objectives.softmax import KeySampler, softmax_loss
+from feat2vec.model.training.objectives.sampled_softmax import sampled_softmax_loss
 
-ACTORS = 512
-CHOICES = 4096
-"""In a batch, when the softmax is sampled."""
-FULL_SOFTMAX_UP_TO = 5_000
-TEMPERATURE = 0.18
-ID_DROPOUT = 0.5
-"""The share of records that lose their id in a batch, so that attributes learn to stand in."""
-ACTIVITY_POWER = 0.4
-"""An actor with n choices counts as n ** (1 - this)."""
+BATCH_QUERIES, BATCH_EVENTS = 2048, 8192
+MIN_NEGATIVES, MAX_NEGATIVES, BATCH_SCORES = 768, 4096, 1_500_000
+"""A batch with few queries affords more negatives."""
+NEGATIVE_POWER = 0.5
+"""Negatives are drawn by their count to this power."""
+CUTS_PER_BASKET = 2
+MAX_TARGETS = 64
+BASKET_POWER = 0.6
+"""A query with n targets counts as n ** this queries."""
+TEMPERATURE = 0.1
+POPULARITY_SHARE = 0.6
+"""The share of log popularity that the logits are given. The vectors learn the rest."""
+ID_DROPOUT = 0.3
+"""The chance that an item loses its id in a batch, so that attributes alone can embed a new one."""
+ITEM_DROPOUT = 0.0
+SEEN_BIAS_SCALE = 50
+"""The logit for items already had must reach about -8 in a few of Adam's small steps."""
+
+
+def default_settings(sequences: Sequences, tables: int) -> RecommenderSettings:
+    likes, counts = sequences.likes, sequences.counts
+    weights = (likes.weights[likes.tables == table] for table in range(tables))
+    return RecommenderSettings(
+        typical_weights=[float(np.median(own)) if len(own) else 1.0 for own in weights],
+        has_baskets=bool(2 * np.count_nonzero(sequences.starts == SAME_BASKET) > len(sequences)),
+        mean_popularity=float(np.log1p(counts).sum() / max(np.count_nonzero(counts), 1)),
+        popularity_weight=TEMPERATURE * POPULARITY_SHARE,
+    )
 
 
 class Interactions(Objective):
-    learning_rate = 0.1
-    min_steps = 400
+    learning_rate = 0.05
+    dense_learning_rate = 0.002
+    patience = 3
 
-    def __init__(self, network: Network, name: str, data: dict[str, Encoded]) -> None:
-        own = self._own = data[name]
-        self._context = network.towers[name]
-        self._refs = own.table.roles
-        self._actors, self._items = (data[own.table.refs[ref]] for ref in self._refs)
-        self._actor_tower, self._item_tower = (
-            network.towers[own.table.refs[r]] for r in self._refs
-        )
+    def __init__(
+        self, network: RecommenderNetwork, sequences: Sequences, data: dict[str, Encoded]
+    ) -> None:
+        self._network, self._sequences, self._data = network, sequences, data
+        self._items, self._users = data[network.group.items], data[network.group.users]
+        self._has_side_inputs = bool(network.users or network.contexts)
+        lengths = np.diff(sequences.offsets)
+        is_useful = lengths >= (1 if self._has_side_inputs else 2)
+        is_useful &= np.bincount(sequences.likes.users, minlength=len(lengths)) > 0
+        super().__init__(np.flatnonzero(is_useful), BATCH_QUERIES)
 
-        choices = own.choices(len(self._actors), len(self._items))
-        counts = choices.lengths
-        share = (np.maximum(counts, 1) ** -ACTIVITY_POWER).astype(np.float32)
-        self._choices = Bags(
-            choices.rows, choices.weights * share[choices.bag_indices], choices.offsets
-        )
-        super().__init__(np.flatnonzero(counts), ACTORS)
+        sizes = np.diff(np.flatnonzero(sequences.starts), append=len(sequences))
+        queries = len(sizes) + np.minimum(sizes - 1, CUTS_PER_BASKET).sum()
+        queries -= 0 if self._has_side_inputs else np.count_nonzero(lengths)
+        needed = math.ceil(max(queries / BATCH_QUERIES, len(sequences) / BATCH_EVENTS))
+        self.steps = max(min(max(self.steps, needed), len(self.examples)), 1)
+        negatives = BATCH_SCORES * self.steps // max(queries, 1)
+        self._negatives = int(np.clip(negatives, MIN_NEGATIVES, MAX_NEGATIVES))
 
-        self._sampler = None
-        if len(self._items) > FULL_SOFTMAX_UP_TO:
-            self.steps = min(max(self.steps, len(choices.rows) // CHOICES), len(self.examples))
-            choosers = np.bincount(choices.rows, minlength=len(self._items))
-            self._sampler = KeySampler(choosers, max(self.steps, 1))
-        self._with_context = own.resolved if own.bags else None
+        self._popularity = np.log1p(sequences.counts).astype(np.float32)
+        chances = (sequences.counts + 1.0) ** NEGATIVE_POWER
+        self._chances = chances / chances.sum()
+        self._cumulative = np.cumsum(self._chances)
+        # Purchases are rarer than views, and each says more.
+        per_table = np.bincount(sequences.likes.tables, minlength=len(network.group.tables)) + 1
+        self._table_weights = np.sqrt(per_table.max() / per_table).astype(np.float32)
 
     def loss(self, batch: Ints, random: Random) -> torch.Tensor:
-        wanted = self._choices.take(batch)
-        actors = self._actor_tower.records(self._actors.take(batch), ID_DROPOUT)
-        if self._with_context is not None:
-            rows = random.choice(self._with_context, len(batch))
-            situated, their_choices = self._in_context(rows)
-            actors, wanted = torch.cat([actors, situated]), wanted + their_choices
-        bags, bias = self._items.bags, np.zeros(1, np.float32)
-        if self._sampler:
-            among, wanted, log_probs = self._sampler.sample(wanted, random)
-            bags, bias = self._items.take(among), -log_probs
-        items = self._item_tower.records(bags, ID_DROPOUT)
-        return softmax_loss(actors / TEMPERATURE, items, wanted, bias)
+        network, history = self._network, self._shuffled_history(batch, random)
+        queries, targets = self._queries(history, random)
+        if not len(targets.rows):
+            return torch.zeros(())
+        negatives, corrections = self._draw_negatives(random)
+        items, place = np.unique(np.append(history.events.items, negatives), return_inverse=True)
+        of_events, of_negatives = place[: len(history)], place[len(history) :]
+        vectors, popularity = self._item_vectors(items.astype(np.int64))
+        inputs = vectors
+        if ITEM_DROPOUT:
+            inputs = vectors * torch.rand_like(vectors).ge_(ITEM_DROPOUT)
+        users = network.user_vectors(
+            queries, inputs.index_select(0, network.tensor(of_events)), self._users
+        )
+        seen_cells, is_repeat = _seen(queries, targets, of_events, of_negatives)
+        return sampled_softmax_loss(
+            users / TEMPERATURE,
+            vectors,
+            POPULARITY_SHARE * popularity,
+            SEEN_BIAS_SCALE * network.weights["seen_bias"],
+            Bags(of_events[targets.rows].astype(np.int32), targets.weights, targets.offsets),
+            (of_negatives, corrections),
+            (seen_cells, is_repeat),
+        )
 
-    def _in_context(self, rows: Ints) -> tuple[torch.Tensor, Bags]:
-        """Single interactions, each asked with its context fields added to its actor."""
-        actor_rows, item_rows = (self._own.refs[ref][rows] for ref in self._refs)
-        actors = self._actor_tower.records(self._actors.take(actor_rows), ID_DROPOUT)
-        context = self._context.parts(self._own.take(rows))
-        return normalise(actors + total(context.values())), Bags.singles(item_rows)
+    def _shuffled_history(self, users: Ints, random: Random) -> Sequences:
+        positions, _ = self._sequences.latest(users, 2 * MAX_HISTORY)
+        baskets = np.cumsum(self._sequences.take(positions).starts != SAME_BASKET)
+        return self._sequences.take(positions[np.argsort(baskets + random.random(len(baskets)))])
+
+    def _queries(self, history: Sequences, random: Random) -> tuple[Queries, Bags]:
+        """The queries, and for each its targets as positions in `history`."""
+        ends, stops = self._cuts(history, random)
+        lengths = np.minimum(stops - ends, MAX_TARGETS)
+        positions, events = ranges(ends, lengths), history.events
+        weights = self._network.settings.strengths(events) * self._table_weights[events.tables]
+        shares = np.repeat((stops - ends) ** BASKET_POWER / lengths, lengths).astype(np.float32)
+        targets = Bags(positions.astype(np.int32), weights[positions] * shares, offsets_of(lengths))
+        is_target = events.weights[positions] > 0
+        group = self._network.group
+        for bags in context_bags(group, self._data, history).values():
+            for signatures in (each.signatures for each in bags.values()):
+                is_target &= signatures[positions] == signatures[ends][targets.bag_indices]
+        queries = Queries(
+            history,
+            users=events.users[ends].astype(np.int64),
+            ends=ends,
+            has_history=history.starts[ends] != NEW_USER,
+            is_open=history.starts[ends] == SAME_BASKET,
+            contexts=context_bags(group, self._data, history.take(ends)),
+        )
+        return queries, targets.keep(is_target)
+
+    def _cuts(self, history: Sequences, random: Random) -> tuple[Ints, Ints]:
+        """Sorted positions at which to predict, and the end of the basket that each lies in."""
+        starts = np.flatnonzero(history.starts != SAME_BASKET)
+        stops = np.append(starts[1:], len(history))
+        is_asked = (history.starts[starts] != NEW_USER) | self._has_side_inputs
+        cuts = [starts[is_asked]]
+        for number in range(CUTS_PER_BASKET):
+            is_long = stops - starts > number + 1
+            sizes, chance = (stops - starts)[is_long], random.random(np.count_nonzero(is_long))
+            # Most of a basket, as of a regular; or a few items, as of a new visitor.
+            given = sizes**chance if number % 2 else 1 + (sizes - 1) * (0.4 + 0.55 * chance)
+            cuts.append(starts[is_long] + np.clip(given.astype(np.int64), 1, sizes - 1))
+        ends = np.sort(np.concatenate(cuts))
+        return ends, stops[starts.searchsorted(ends, "right") - 1]
+
+    def _draw_negatives(self, random: Random) -> tuple[Ints, Floats]:
+        """Distinct items, and the log of how many items each stands for."""
+        if len(self._chances) <= self._negatives:
+            return np.arange(len(self._chances)), np.zeros(len(self._chances), np.float32)
+        steps = (np.arange(self._negatives) + random.random(self._negatives)) / self._negatives
+        drawn = self._cumulative.searchsorted(steps * self._cumulative[-1])
+        items, repeats = np.unique(drawn, return_counts=True)
+        return items, np.log(repeats / (self._negatives * self._chances[items])).astype(np.float32)
+
+    def _item_vectors(self, items: Ints) -> tuple[torch.Tensor, torch.Tensor]:
+        """Unit vectors, and log popularities. An item without its id has a predicted one."""
+        network, tower = self._network, self._network.items
+        parts, popularity = (
+            tower.parts(self._items.take(items)),
+            network.tensor(self._popularity[items]),
+        )
+        if len(parts) == 1:
+            return total(parts.values()), popularity
+        has_id = (torch.rand_like(popularity) >= ID_DROPOUT) & (popularity > 0)
+        name = str(self._items.table.id)
+        parts[name] = parts[name] * has_id[:, None]
+        vectors = normalise(total(parts.values()))
+        mean = network.settings.mean_popularity
+        predicted = predicted_popularity(vectors.detach(), dict(network.weights), mean)
+        return vectors, torch.where(has_id, popularity, predicted)
+
+
+def _seen(queries: Queries, targets: Bags, items: Ints, negatives: Ints) -> tuple[Ints, Mask]:
+    """The cells of queries by `negatives` whose item is in the query's history, and which targets
+    are. `items` has each event's item, numbered like `negatives`."""
+    user = np.cumsum(queries.history.starts == NEW_USER)
+    size = max(items.max(), negatives.max()) + 1
+    _, first, pair = np.unique(user * size + items, return_index=True, return_inverse=True)
+    is_repeat = first[pair[targets.rows]] < queries.ends[targets.bag_indices]
+    columns = np.full(size, -1)
+    columns[negatives] = np.arange(len(negatives))
+    first = first[columns[items[first]] >= 0]
+    start = queries.ends.searchsorted(first, "right")
+    counts = user[queries.ends].searchsorted(user[first], "right") - start
+    cells = ranges(start, counts) * len(negatives) + np.repeat(columns[items[first]], counts)
+    return cells, is_repeat

@@ -36,12 +36,17 @@ class Nce(Objective):
     min_steps = min_trial_steps = 1500
 
     def __init__(
-        self, tower: Tower, data: Encoded, examples: Ints, settings: ModelSettings
+        self,
+        tower: Tower,
+        data: Encoded,
+        examples: Ints,
+        settings: ModelSettings,
+        is_auxiliary: bool = False,
     ) -> None:
         self._tower, self._negatives = tower, settings.negatives
         self._bags = {name: data.bags[name] for name in data.table.embedded}
         self._present = np.stack([bags.lengths > 0 for bags in self._bags.values()], axis=1)
-        super().__init__(examples[self._present[examples].any(axis=1)], BATCH, data.has_history)
+        super().__init__(examples[self._present[examples].any(axis=1)], BATCH, is_auxiliary)
         sizes = [sum(p.numel() for p in tower.extractors[n].parameters()) for n in self._bags]
         self._field_odds = np.array(sizes, np.float64) ** settings.alpha1
         self.samplers = {name: ValueSampler(b, settings.alpha2) for name, b in self._bags.items()}

@@ -9,7 +9,7 @@ from feat2vec.model.arrays.types import Ints
 from feat2vec.model.inference import head
 from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.labels import encode_labels, label_factors
-from feat2vec.model.network.towers import Network
+from feat2vec.model.network.network import Network
 from feat2vec.model.training.objectives import Objective, Random
 from feat2vec.model.training.objectives.softmax import KeySampler
 

@@ -10,8 +10,9 @@ from feat2vec.model.fields.category import Categories, Category
 from feat2vec.model.fields.date import Date
 from feat2vec.model.fields.number import Number
 from feat2vec.model.fields.ref import parse_id
-from feat2vec.model.fields.text import Text, words
+from feat2vec.model.fields.text import Text
 from feat2vec.model.fields.vector import Vector
+from feat2vec.model.fields.words import words
 
 FIELDS = [Boolean(), Categories(), Category(), Date(), Number(), Text(), Vector()]
 ANYTHING = st.recursive(

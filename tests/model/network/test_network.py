@@ -3,8 +3,8 @@ import torch
 
 from feat2vec.model.arrays.bags import Bags
 from feat2vec.model.extractors.sums import RowSum
+from feat2vec.model.network.network import Network
 from feat2vec.model.network.normalise import normalise
-from feat2vec.model.network.towers import Network
 from feat2vec.model.training.objectives.softmax import softmax_loss
 from tests import data
 from tests.model.helpers import plan_of

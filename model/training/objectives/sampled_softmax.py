@@ -1,0 +1,79 @@
+"""A softmax of each target against negatives that a batch shares, with a hand-written gradient."""
+
+from typing import Any
+
+import torch
+from torch.nn.functional import softplus
+
+from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.arrays.types import Floats, Ints, Mask
+from feat2vec.model.extractors.sums import weighted_sums
+
+
+def sampled_softmax_loss(
+    queries: torch.Tensor,
+    keys: torch.Tensor,
+    biases: torch.Tensor,
+    seen_bias: torch.Tensor,
+    targets: Bags,
+    negatives: tuple[Ints, Floats],
+    seen: tuple[Ints, Mask],
+) -> torch.Tensor:
+    """The logit of a key is `query @ key + bias`, plus `seen_bias` if the query has seen it.
+
+    `targets` holds each query's keys and their weights. `negatives` holds keys, and the log of how
+    many each stands for. `seen` holds flat cells of queries by negatives, and a flag for each target.
+    """
+    return _SampledSoftmax.apply(queries, keys, biases, seen_bias, targets, negatives, seen)  # type: ignore[no-any-return, no-untyped-call]
+
+
+class _SampledSoftmax(torch.autograd.Function):
+    """Computes the gradient in the forward pass, which saves several passes over the logits."""
+
+    @staticmethod
+    def forward(
+        context: Any,
+        queries: torch.Tensor,
+        keys: torch.Tensor,
+        biases: torch.Tensor,
+        seen_bias: torch.Tensor,
+        targets: Bags,
+        negatives: tuple[Ints, Floats],
+        seen: tuple[Ints, Mask],
+    ) -> torch.Tensor:
+        arrays = (*negatives, *seen, targets.bag_indices, targets.rows, targets.weights)
+        drawn, corrections, seen_cells, is_repeat, owners, wanted, weights = (
+            torch.from_numpy(array).to(keys.device) for array in arrays
+        )
+        drawn_keys = keys.index_select(0, drawn)
+        logits = torch.addmm(biases[drawn] + corrections, queries, drawn_keys.T)
+        logits.view(-1).index_add_(0, seen_cells, seen_bias.expand(len(seen_cells)))
+        first = logits[:, 0].clone()
+        chances = torch.softmax(logits, 1, out=logits)
+        log_sums = first - chances[:, 0].clamp_min(1e-37).log()
+
+        scores = torch.linalg.vecdot(queries.index_select(0, owners), keys.index_select(0, wanted))
+        margins = log_sums[owners] - scores - biases[wanted] - seen_bias * is_repeat
+        errors = margins.sigmoid() * weights
+        scales = errors.new_zeros(len(queries)).index_add_(0, owners, errors)
+
+        pulls = Bags(targets.rows, -errors.cpu().numpy(), targets.offsets)
+        pulled, by_key = pulls.transposed
+        of_queries = (chances @ drawn_keys).mul_(scales[:, None]) + weighted_sums(keys, pulls)
+        of_keys = torch.zeros_like(keys).index_copy_(
+            0, drawn, chances.T @ (queries * scales[:, None])
+        )
+        of_keys.index_add_(
+            0, torch.from_numpy(pulled).to(keys.device), weighted_sums(queries, by_key)
+        )
+        of_biases = torch.zeros_like(biases).index_copy_(0, drawn, scales @ chances)
+        of_biases.index_add_(0, wanted, -errors)
+        of_seen = chances.view(-1)[seen_cells] @ scales[seen_cells // len(drawn)]
+        context.save_for_backward(
+            of_queries, of_keys, of_biases, (of_seen - errors[is_repeat].sum())[None]
+        )
+        return softplus(margins) @ weights
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
+        return *(each * gradient for each in context.saved_tensors), None, None, None
