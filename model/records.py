@@ -15,6 +15,7 @@ from feat2vec.model.schema import Table
 
 Record = dict[str, Any]
 KEY_JOINT = "\x1f"  # separates the parts of a composite key; ids cannot contain it
+REPEAT_JOINT = KEY_JOINT + "#"  # precedes the number of a row that a source repeats
 MAX_WEIGHT = 1e12
 
 
@@ -124,9 +125,11 @@ def keys_of(
         return (f"{fingerprint(repr(row)):x}" for row in rows)
     if table.weight:
         for row, weight in enumerate(columns[table.weight]):
-            if weight is not None and not 0 <= weight <= MAX_WEIGHT:
-                problem = f"a weight lies between 0 and {MAX_WEIGHT:g}, unlike {weight}"
-                raise BadInput(f"{place(row)}: {problem}", table.weight)
+            if weight is not None and abs(weight) > MAX_WEIGHT:
+                problem = (
+                    f"a weight lies between {-MAX_WEIGHT:g} and {MAX_WEIGHT:g}, unlike {weight}"
+                )
+                raise BadInput(f"{place(row)}: {show(table.weight)}: {problem}", table.weight)
     parts: list[Iterable[str]] = [columns[name] for name in table.refs]
     if table.time:
         parts.append("" if time is None else str(time) for time in columns[table.time])

@@ -44,6 +44,7 @@ class Table(Section):
     id: str | None = None
     weight: str | None = None
     time: str | None = None
+    keep_days: float | None = pydantic.Field(None, gt=0, le=1e6, exclude=True)
     label: Label | None = None
     pairs: list[tuple[str, str]] | None = None
     fields: dict[str, AnyField] = pydantic.Field(default_factory=dict)
@@ -74,6 +75,8 @@ class Table(Section):
             raise ValueError("`weight` must name a number")
         if self.time and self.stored[self.time].shape not in ("date", "number"):
             raise ValueError("`time` must name a date or a number")
+        if self.keep_days is not None and not self.is_dated:
+            raise ValueError("`keep_days` needs interactions whose `time` is a date")
         if self.label:
             declared, needed = self.stored[self.label.field].type, self.label.type.type
             if declared != needed:
@@ -112,6 +115,11 @@ class Table(Section):
         """The table that each ref field names, in the order of the fields' names."""
         fields = sorted(self.fields.items(), key=lambda named: named[0])
         return {name: field.ref_table for name, field in fields if field.ref_table is not None}
+
+    @cached_property
+    def is_dated(self) -> bool:
+        """Whether the table has a `time` that is a date, and not a plain counter."""
+        return self.time is not None and self.stored[self.time].shape == "date"
 
     @property
     def roles(self) -> tuple[str, str]:

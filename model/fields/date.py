@@ -103,14 +103,14 @@ class Date(Field):
         return Bins.fit([seconds_of(value) for value in values])
 
     def encoder(self, state: dict[str, Any]) -> Encoder:
-        return Bins(state, seconds_of, _name)
+        return Bins(state, seconds_of, iso_of)
 
 
 def seconds_of(iso: str) -> float:
     return (datetime.fromisoformat(iso).replace(tzinfo=UTC) - _EPOCH).total_seconds()
 
 
-def _name(seconds: float) -> str:
+def iso_of(seconds: float) -> str:
     """ISO text for a Unix time, capped because a float can round up past the year 9999."""
     return _iso(_EPOCH + timedelta(seconds=min(seconds, seconds_of("9999-12-31T23:59:59"))))
 

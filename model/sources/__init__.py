@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from feat2vec.model.arrays.columns import Column, ColumnWriter
-from feat2vec.model.arrays.types import AnyArray
+from feat2vec.model.arrays.types import AnyArray, Mask
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields import Field
 from feat2vec.model.fields.ref import Ref
-from feat2vec.model.records import KEY_JOINT, Rows, check_unique, keys_of, repeats
+from feat2vec.model.records import REPEAT_JOINT, Rows, check_unique, keys_of, repeats
 from feat2vec.model.schema import Schema, Table
 from feat2vec.model.sources.cells import Cells, Texts
+from feat2vec.model.sources.expiry import unexpired
 from feat2vec.model.sources.files import read_files
 from feat2vec.model.sources.typed import read_frame, read_query
 
@@ -30,6 +31,9 @@ class Exported(NamedTuple):
     def of(self, row: int) -> float:
         return self.earliest if self.by_row is None else float(self.by_row[row])
 
+    def where(self, mask: Mask) -> "Exported":
+        return self if self.by_row is None else self._replace(by_row=self.by_row[mask])
+
 
 class Sources(NamedTuple):
     """The rows of every table's source, and the schema with inferred formats filled in."""
@@ -40,8 +44,9 @@ class Sources(NamedTuple):
 
     def dataset(self) -> dict[str, Rows]:
         """The tables to train on, when there is no catalogue to merge them into."""
-        bare = (name for name in self.schema.tables if name not in self.rows)
-        return self.rows | {name: referenced_rows(self.schema, name, self.rows) for name in bare}
+        kept = {name: unexpired(self.schema.tables[name], rows) for name, rows in self.rows.items()}
+        bare = (name for name in self.schema.tables if name not in kept)
+        return kept | {name: referenced_rows(self.schema, name, kept) for name in bare}
 
 
 def read_sources(schema: Schema, folder: Path) -> Sources:
@@ -127,4 +132,4 @@ def _number_repeats(keys: Column) -> Column:
     """Makes repeated keys unique with a counter, so that repeated interactions all count."""
     if not (earlier := repeats(keys.hashes)).any():
         return keys
-    return Column.of(f"{key}{KEY_JOINT}#{n}" if n else key for key, n in zip(keys, earlier.data))
+    return Column.of(f"{key}{REPEAT_JOINT}{n}" if n else key for key, n in zip(keys, earlier.data))
