@@ -45,7 +45,7 @@ class Links:
     def after(self, schema: Schema, changes: Sequence[Change], since: int) -> "Links":
         added, erased = dict(self.added), dict(self.erased)
         # Erasures go first: an interaction that outlives one was written after it.
-        for table, key, _, erased_revision in changes:
+        for table, key, _, erased_revision, _ in changes:
             if (erased_revision or 0) > since and table in schema.linked:
                 own = fingerprint(key)
                 erased[table] = np.append(erased.get(table, NONE), own)
@@ -55,8 +55,8 @@ class Links:
                             (target, table, other), frozenset()
                         ) - {own}
         new = defaultdict(set)
-        for table, key, _, _ in changes:
-            if table in schema.tables and (refs := schema.tables[table].refs):
+        for table, key, data, _, _ in changes:
+            if data and table in schema.tables and (refs := schema.tables[table].refs):
                 ends = list(zip(refs.values(), map(fingerprint, key.split(KEY_JOINT))))
                 for (one, own), (target, other) in _both_ways(ends):
                     new[one, target, own].add(other)

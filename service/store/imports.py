@@ -6,6 +6,7 @@ An import is planned first and applied only once training on its result has succ
 import secrets
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -17,9 +18,10 @@ from feat2vec.model.arrays.columns import CHUNK, Column, ColumnWriter, chunked, 
 from feat2vec.model.arrays.disk import DiskArray, slices
 from feat2vec.model.arrays.types import Ints
 from feat2vec.model.errors import BadInput, Conflict
-from feat2vec.model.records import Record, Rows, reread, to_json
+from feat2vec.model.records import Record, Rows, to_json
 from feat2vec.model.schema import Schema, Table
 from feat2vec.model.sources import Exported, Sources, referenced_rows
+from feat2vec.service.store import interactions
 from feat2vec.service.store.catalogue import (
     Catalogue,
     State,
@@ -28,17 +30,11 @@ from feat2vec.service.store.catalogue import (
     read_state,
 )
 from feat2vec.service.store.database import records, state, upsert
+from feat2vec.service.store.interaction_merge import InteractionMerge
+from feat2vec.service.store.interactions import HttpWrite, delete_overtaken, read_record, row_of
 
 MAX_SHRINKAGE = 0.1
 _COLUMNS = ("table_name", "key", "data", "second_ref", "source_digest", "revision", "written_at")
-
-
-class HttpWrite(NamedTuple):
-    """A record whose last write came over HTTP."""
-
-    data: str | None
-    at: float
-    source_digest: int | None
 
 
 class Upserts(NamedTuple):
@@ -67,6 +63,10 @@ class TablePlan:
     """Records that keep their HTTP write although their source changed."""
     completed: dict[str, str]
     """Of those, the data of each that gains fields which are new to the config."""
+    tombstones: dict[str, float]
+    """Rows that the source repeats and a write has replaced, with the time of that write."""
+    retired: int
+    """How many of `deletes` have expired or are replaced, which is not shrinkage."""
 
 
 @dataclass
@@ -101,6 +101,11 @@ class Import:
                 completed = [{"which": key, "data": data} for key, data in plan.completed.items()]
                 connection.execute(records.update().where(*mine, untouched), completed)
             upsert(connection, _COLUMNS, plan.upserts.rows(name), unless_newer_than=since)
+            if (table := self.schema.tables[name]).refs:
+                revision = max(since, 1)  # only a revision above 0 marks a write
+                replaced = ((*row_of(name, k), revision, at) for k, at in plan.tombstones.items())
+                upsert(connection, interactions.COLUMNS, replaced, unless_newer_than=since)
+                delete_overtaken(connection, name, table, since)
         for change in read_changes(connection, since):
             if (change.erased_revision or 0) > since:
                 erase_interactions(connection, self.schema, change.table, change.key, since)
@@ -132,16 +137,16 @@ def plan_import(
             is_rekeyed = (old.id is None, old.refs) != (table.id is None, table.refs)
             plan = plans[name] = _merge(connection, name, table, old, source, exported, is_rekeyed)
             may_shrink = allow_shrink or is_rekeyed or not table.stored
-            gone = len(plan.deletes)
+            gone = len(plan.deletes) - plan.retired
             if table.id is None and old.stored.keys() != table.stored.keys():  # keys have changed
-                gone = plan.imported_before - len(source)
+                gone = min(gone, plan.imported_before - len(source))
             if gone > MAX_SHRINKAGE * plan.imported_before and not may_shrink:
                 raise BadInput(
                     f"{gone:,} of the {plan.imported_before:,} records of {name} are "
                     "gone from the source: pass --allow-shrink to delete them"
                 )
     is_same = before is not None and before.model_dump() == schema.model_dump()
-    is_same &= not any(plan.upserts.keys or plan.deletes for plan in plans.values())
+    is_same &= not any(p.upserts.keys or p.deletes or p.tombstones for p in plans.values())
     return Import(schema, start, plans, start.import_id if is_same else secrets.token_hex(6))
 
 
@@ -156,6 +161,13 @@ def _merge(
 ) -> TablePlan:
     imported, old_digests, written = _stored(connection, name)
     before = len(imported) + sum(write.source_digest is not None for write in written.values())
+    added = table.stored.keys() - old.stored.keys()
+    outlives = partial(_outlives, added)
+    rules = InteractionMerge(table, source, exported, {} if is_rekeyed else written)
+    if table.refs:
+        erased = [_erased_ids(connection, target) for target in table.refs.values()]
+        is_kept = rules.settle(imported, erased, outlives)
+        source, exported = source.where(is_kept), exported.where(is_kept)
     documents, digests = _documents(source)
     is_taken, is_changed = np.ones(len(source), bool), np.ones(len(source), bool)
     gone: Iterable[str] = chain(imported, written)
@@ -169,10 +181,10 @@ def _merge(
 
     kept, completed = {}, {}
     new_digests: dict[str, int | None] = {}
-    added = table.stored.keys() - old.stored.keys()
+    written_at = {key: write.at for key, write in written.items()}
     both = np.flatnonzero(np.isin(source.keys.hashes, hashes(written)))
     for row, (key, record) in zip(both.tolist(), source.take(both).keyed()):
-        if not _outlives(write := written.pop(key), record, added, exported.of(row)):
+        if not outlives(write := written.pop(key), record, exported.of(row)):
             continue
         kept[key], is_taken[row] = write.data, False
         if write.data is not None and (gained := {n: record[n] for n in added & record.keys()}):
@@ -191,13 +203,18 @@ def _merge(
 
     rows = source.where(is_taken)
     if live := sorted((key, text) for key, text in kept.items() if text is not None):
-        rewritten = ((key, reread(table, orjson.loads(text))) for key, text in live)
+        if table.refs:
+            live.sort(key=lambda keyed: written_at[keyed[0]])
+        rewritten = ((key, read_record(table, text, written_at[key])) for key, text in live)
         rows = Rows.of(table, chain(rows.keyed(), rewritten))
     order = source.keys.order[(is_taken & is_changed)[source.keys.order]]
     seconds = source.columns[list(table.refs)[-1]].take(order) if table.refs else None
     upserts = Upserts(source.keys.take(order), documents.take(order), seconds, digests[order])
+    left = Column.of(chain(gone, outdated))
+    deletes = Column.of(chain(left, rules.dropped)) if rules.dropped else left
+    retired = rules.count_expired(left) + len(rules.dropped)
     return TablePlan(
-        rows, upserts, Column.of(chain(gone, outdated)), before, new_digests, completed
+        rows, upserts, deletes, before, new_digests, completed, rules.tombstones, retired
     )
 
 
@@ -212,7 +229,7 @@ def _stored(connection: sa.Connection, name: str) -> tuple[Column, Ints, dict[st
     for chunk in chunked(select(c.source_digest, where=c.revision.is_(None))):
         keys.extend(key for key, _ in chunk)
         digests.append([digest for _, digest in chunk])
-    written = select(c.data, c.written_at, c.source_digest, where=c.revision > 0)
+    written = select(c.data, c.written_at, c.source_digest, c.erased_at, where=c.revision > 0)
     return keys.finish(), digests.finish(), {key: HttpWrite(*rest) for key, *rest in written}
 
 
@@ -225,7 +242,7 @@ def _documents(source: Rows) -> tuple[Column, Ints]:
     return documents.finish(), digests.finish()
 
 
-def _outlives(write: HttpWrite, source: Record, added: Set[str], exported: float) -> bool:
+def _outlives(added: Set[str], write: HttpWrite, source: Record, exported: float) -> bool:
     """A field that is new to the config does not make the source's record a changed one."""
     as_before = to_json({name: value for name, value in source.items() if name not in added})
     return (
@@ -237,11 +254,15 @@ def _without_erased(
     connection: sa.Connection, table: Table, rows: Rows, exported: Exported
 ) -> tuple[Rows, Exported]:
     """A DELETE erased its record's interactions; an older export must not bring them back."""
-    c, is_kept = records.c, np.ones(len(rows), bool)
+    is_kept = np.ones(len(rows), bool)
     for ref, target in table.refs.items():
-        is_erased = c.data.is_(None) | (c.erased_at > exported.earliest)
-        query = sa.select(c.key).where(c.table_name == target, is_erased)
-        if erased := set(connection.scalars(query)):
+        if erased := _erased_ids(connection, target, or_after=exported.earliest):
             is_kept &= np.fromiter((key not in erased for key in rows.columns[ref]), bool)
-    by_row = None if exported.by_row is None else exported.by_row[is_kept]
-    return rows.where(is_kept), exported._replace(by_row=by_row)
+    return rows.where(is_kept), exported.where(is_kept)
+
+
+def _erased_ids(connection: sa.Connection, name: str, or_after: float = np.inf) -> Set[str]:
+    """The ids that are erased now, or were after the given time and have been PUT again."""
+    is_erased = records.c.data.is_(None) | (records.c.erased_at > or_after)
+    query = sa.select(records.c.key).where(records.c.table_name == name, is_erased)
+    return set(connection.scalars(query))
