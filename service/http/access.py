@@ -10,6 +10,11 @@ PUBLIC = frozenset({"/", "/docs", "/openapi.json", "/healthz", "/readyz"})
 WRITING = frozenset({"PUT", "PATCH", "DELETE"})
 
 
+def _is_write(method: str, path: str) -> bool:
+    """Searches are POSTs too, but none is under `/tables/`."""
+    return method in WRITING or (method == "POST" and path.startswith("/tables/"))
+
+
 class Access:
     def __init__(self, settings: ServerSettings) -> None:
         # Compare SHA-256 digests, so that timing reveals nothing about a key.
@@ -26,7 +31,7 @@ class Access:
             digest = sha256(key.strip()).digest()
             if scheme.lower() != b"bearer" or digest not in self._readers:
                 raise Unauthorized("send a valid key as `Authorization: Bearer KEY`")
-            if method in WRITING and digest not in self._writers:
+            if _is_write(method, path) and digest not in self._writers:
                 raise Forbidden("this key may only read")
 
     def _check_host_and_origin(self, host: bytes, origin: bytes | None) -> None:

@@ -49,6 +49,17 @@ class Patch(RootModel[RawRecord]):
     model_config = _examples({"year": 1996, "genres": None})
 
 
+class Patches(Put):
+    model_config = _examples({"records": [{"id": "1", "year": 1996, "genres": None}]})
+
+
+class Delete(VersionedRequest):
+    model_config = _examples({"records": ["1", "2"]}, {"records": [{"user": "7", "movie": "1"}]})
+    records: list[Any] = Field(
+        max_length=LIMITS.records, description="Ids, or interactions by their refs (and time)."
+    )
+
+
 class Answer(BaseModel):
     model: str
 
@@ -104,6 +115,20 @@ class Upserted(WriteAnswer):
 
 class Deleted(WriteAnswer):
     deleted: int
+
+
+class PatchedMany(WriteAnswer):
+    patched: int
+    missing: list[str]
+
+
+class DeletedMany(Deleted):
+    missing: list[str | RawRecord]
+
+
+class Interactions(Answer):
+    records: list[RawRecord]
+    next: str | None
 
 
 class Stored(Answer):

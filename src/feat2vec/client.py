@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, NotRequired, Self, TypedDict, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 import orjson
@@ -25,6 +25,14 @@ class Result(TypedDict):
     record: NotRequired[dict[str, Any]]
     embedding: NotRequired[list[float]]
     explanation: NotRequired[dict[str, float]]
+
+
+class BulkResult(NamedTuple):
+    """The last revision of a bulk write, how many rows it changed, and what it did not find."""
+
+    revision: int
+    changed: int
+    missing: list[Any]
 
 
 class ServiceError(Exception):
@@ -91,6 +99,20 @@ class Client:
 
     def delete(self, table: str, id: Id) -> int:
         return self._run(_single_request("DELETE", _path(table, id), None, "revision"))
+
+    def patch_many(self, table: str, records: Iterable[Record]) -> BulkResult:
+        """Each record holds its id and the fields to change. Unknown ids are skipped."""
+        return self._run(_patch_many(table, records))
+
+    def delete_many(self, table: str, records: Iterable[Id | Record]) -> BulkResult:
+        """Takes ids, or interactions by their refs (and time). Unknown ones are skipped."""
+        return self._run(_delete_many(table, records))
+
+    def interactions(
+        self, table: str, refs: Mapping[str, Id], limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        """The interactions of a record such as `{"user": 7}`: all, or the newest `limit`."""
+        return self._run(_interactions(table, refs, limit))
 
     def info(self) -> dict[str, Any]:
         return self._run(_single_request("GET", "/info", None, None))
@@ -171,6 +193,17 @@ class AsyncClient:
     async def delete(self, table: str, id: Id) -> int:
         return await self._run(_single_request("DELETE", _path(table, id), None, "revision"))
 
+    async def patch_many(self, table: str, records: Iterable[Record]) -> BulkResult:
+        return await self._run(_patch_many(table, records))
+
+    async def delete_many(self, table: str, records: Iterable[Id | Record]) -> BulkResult:
+        return await self._run(_delete_many(table, records))
+
+    async def interactions(
+        self, table: str, refs: Mapping[str, Id], limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        return await self._run(_interactions(table, refs, limit))
+
     async def info(self) -> dict[str, Any]:
         return await self._run(_single_request("GET", "/info", None, None))
 
@@ -235,6 +268,38 @@ def _upsert(table: str, records: Iterable[Record]) -> Exchange[int]:
     for batch in _batches(records, LIMITS.records):
         revision = yield from _single_request("PUT", _path(table), {"records": batch}, "revision")
     return revision
+
+
+def _patch_many(table: str, records: Iterable[Record]) -> Exchange[BulkResult]:
+    return _bulk_write("PATCH", _path(table), records, "patched")
+
+
+def _delete_many(table: str, records: Iterable[Id | Record]) -> Exchange[BulkResult]:
+    return _bulk_write("POST", _path(table).removesuffix("records") + "delete", records, "deleted")
+
+
+def _bulk_write(method: str, path: str, items: Iterable[Any], verb: str) -> Exchange[BulkResult]:
+    revision, changed, missing = 0, 0, []
+    for batch in _batches(items, LIMITS.records):
+        answer = yield _Request(method, path, _json({"records": batch}))
+        revision, changed = answer["revision"], changed + answer[verb]
+        missing += answer["missing"]
+    return BulkResult(revision, changed, missing)
+
+
+def _interactions(
+    table: str, refs: Mapping[str, Id], limit: int | None
+) -> Exchange[list[dict[str, Any]]]:
+    found: list[dict[str, Any]] = []
+    query = dict(refs)
+    while limit is None or len(found) < limit:
+        query["limit"] = min(LIMITS.records, limit - len(found)) if limit else LIMITS.records
+        page = yield _Request("GET", f"{_path(table)}?{urlencode(query)}", None)
+        found += page["records"]
+        if page["next"] is None:
+            break
+        query["after"] = page["next"]
+    return found
 
 
 def _batches(items: Iterable[Any], max_items: int) -> Iterator[list[orjson.Fragment]]:
