@@ -113,7 +113,9 @@ def test_the_demo_serves_the_request_that_it_prints(tmp_path):
     try:
         (command,) = (line for line in server.log.read_text().splitlines() if "curl" in line)
         results = json.loads(subprocess.check_output(["sh", "-c", command]))["results"]
-        assert "Totoro" in " ".join(result["record"]["title"] for result in results)
+        assert "Toy Story 2" in [result["record"]["title"] for result in results]
+        sequel = {"title": "Toy Story 5", "genres": ["Animation", "Children", "Comedy"]}
+        assert "1" in server.ids(table="movies", record=sequel)
         assert not list(site.home.models.iterdir())
     finally:
         site.close()

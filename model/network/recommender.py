@@ -69,7 +69,9 @@ class RecommenderNetwork(nn.Module):
         """Unit vectors. `items` has a row for each event of `queries.history`."""
         events = queries.history.events
         gain = self.tensor(2 * events.tables.astype(np.int64) + (events.weights < 0))
-        gains = self.weights["gains"].flatten().index_select(0, gain)
+        # Only the gains' ratios matter. Left free, the first would drift, and could change sign.
+        first, others = self.weights["gains"].flatten().split([1, 2 * len(self.group.tables) - 1])
+        gains = torch.cat([first.detach(), others]).index_select(0, gain)
         weighted = items * (gains * self.tensor(self.settings.strengths(events)))[:, None]
         ends = np.maximum(queries.ends - 1, 0)
         sums = items.new_zeros(len(ends), len(self._decays), items.shape[1])

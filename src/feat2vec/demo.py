@@ -45,9 +45,9 @@ def write_files(folder: Path) -> Path:
 def welcome_message(host: str, port: int) -> str:
     return f"""
 Films and ratings: MovieLens, by GroupLens Research. Open http://{host}:{port}/ or ask for films
-like Spirited Away:
+like Toy Story:
 
-  curl http://{host}:{port}/similar -d '{{"table": "movies", "id": "5618", "include": ["record"]}}'
+  curl http://{host}:{port}/similar -d '{{"table": "movies", "id": "1", "include": ["record"]}}'
 """
 
 

@@ -25,6 +25,20 @@ def purity(model, records=NEW, keys=data.FIELDS, k=5):
     )
 
 
+def with_likes(likes, items=None, fields=data.FIELDS, users=None, more=None, **keys):
+    """A config of items, users and likes. `more` are the likes' context fields."""
+    made = data.catalogue(items or data.items(), fields)
+    made["tables"]["users"] = (
+        {"source": users, "id": "id", "fields": {"club": "category"}} if users else {}
+    )
+    made["tables"]["likes"] = {"source": likes, "fields": data.REFS | (more or {}), **keys}
+    return made
+
+
+def ids(results):
+    return [result["id"] for result in results]
+
+
 def tokenised_of(config):
     sources = read_sources(*read_config(config))
     return TokenisedData(sources.schema, sources.dataset(), Path(), FeatureCache())

@@ -17,8 +17,9 @@ def test_held_out_records_teach_the_final_model_but_not_the_trial():
     unseen = tokenised.dataset["items"].where(held["items"]).columns["brand"]
     assert len(unseen) == 30
     assert not set(unseen) & set(tokenised.states(seen)["items"]["brand"]["tokens"])
-    brands = [{"brand": brand} for brand in unseen]
-    assert feat2vec.train(data.catalogue(records)).embed(brands).any(axis=1).all()
+    final = feat2vec.train(data.catalogue(records))
+    known = final.similar(id="i0", target="items.brand", k=1000)
+    assert set(unseen) <= {result["id"] for result in known}
 
 
 def test_the_report_scores_each_field_beside_baselines(model):

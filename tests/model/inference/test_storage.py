@@ -56,10 +56,7 @@ def test_training_in_python_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "feat2vec.toml").write_text(data.CONFIG.format(model="epochs = 1"))
     trained = feat2vec.train("feat2vec.toml", tables={"items": pd.DataFrame(data.items(30))})
-    assert trained.embed([{"brand": "brand0x1"}, {"brand": "unheard of"}]).any(axis=1).tolist() == [
-        True,
-        False,
-    ]
+    assert trained.embed([{"brand": "brand0x1"}, {}]).any(axis=1).tolist() == [True, False]
     assert [path.name for path in tmp_path.iterdir()] == ["feat2vec.toml"]
 
 

@@ -9,7 +9,7 @@ from tests.model.helpers import plan_of
 @pytest.mark.parametrize("slack", [0.0, 3.0])
 def test_a_vector_with_shares_is_bit_identical_to_embed(slack):
     plan = plan_of(data.catalogue(data.items()))
-    plan.network.towers["items"].slack = slack
+    plan.network.towers["items"].slack = dict.fromkeys(data.FIELDS, slack)
     table = plan.network.export().tables["items"]
     records = [*plan.data["items"].rows.records(), {}]
     for record, expected in zip(records, table.embed(records)):

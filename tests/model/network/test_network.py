@@ -5,9 +5,12 @@ from feat2vec.model.arrays.bags import Bags
 from feat2vec.model.extractors.sums import RowSum
 from feat2vec.model.network.network import Network
 from feat2vec.model.network.normalise import normalise
+from feat2vec.model.network.scan import NEW_BASKET, NEW_USER, SAME_BASKET, decayed_sums
+from feat2vec.model.network.sequences import Queries, context_bags
+from feat2vec.model.training.objectives.sampled_softmax import sampled_softmax_loss
 from feat2vec.model.training.objectives.softmax import softmax_loss
 from tests import data
-from tests.model.helpers import plan_of
+from tests.model.helpers import plan_of, with_likes
 
 
 def test_numpy_and_torch_give_the_same_vectors():
@@ -46,3 +49,56 @@ def test_the_gradient_of_pooling_matches_autograd():
         for each in (normalise(vectors, 2, factors), direct)
     )
     torch.testing.assert_close(ours, theirs)
+
+
+def test_decayed_sums_and_their_gradient_match_a_plain_loop():
+    vectors, decays = torch.randn(6, 3, requires_grad=True), np.array([1, 0.5, 0], np.float32)
+    starts = np.array([NEW_USER, SAME_BASKET, NEW_BASKET, NEW_USER, NEW_BASKET, NEW_BASKET], "i1")
+    ends, running, direct = np.array([1, 2, 2, 5]), torch.zeros(3, 3), []
+    for vector, start in zip(vectors, starts):
+        kept = {NEW_USER: 0, SAME_BASKET: 1, NEW_BASKET: torch.tensor(decays)[:, None]}[start]
+        direct.append(running := kept * running + vector)
+    sums = decayed_sums(vectors, starts, decays, ends), torch.stack(direct)[ends]
+    torch.testing.assert_close(*sums)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sin().sum(), vectors) for each in sums))
+
+
+def test_the_sampled_softmax_matches_autograd():
+    inputs = [torch.randn(*shape, requires_grad=True) for shape in ((2, 4), (5, 4), (5,), (1,))]
+    queries, keys, biases, seen_bias = inputs
+    targets = Bags.of([([1, 2], [1, 0.5]), ([4], [2])])
+    negatives, corrections = np.array([0, 2, 3]), np.array([0.1, 0.7, 0], np.float32)
+    seen = np.array([1, 3]), np.array([False, True, False])
+    loss = sampled_softmax_loss(*inputs, targets, (negatives, corrections), seen)
+
+    is_seen = torch.tensor([[0, 0, 1, 0, 0], [1, 0, 0, 0, 0]])
+    logits = queries @ keys.T + biases + seen_bias * is_seen
+    others = (logits[:, negatives] + torch.tensor(corrections)).logsumexp(1)[[0, 0, 1]]
+    own = logits[[0, 0, 1], [1, 2, 4]]
+    direct = (torch.logaddexp(own, others) - own) @ torch.tensor(targets.weights)
+
+    torch.testing.assert_close(loss, direct)
+    torch.testing.assert_close(*(torch.autograd.grad(each, inputs) for each in (loss, direct)))
+
+
+def test_numpy_and_torch_give_the_same_user_vectors():
+    likes = [
+        like | {"at": 1_700_000_000 + n // 3, "w": [2, 5, -1][n % 3], "device": f"d{n % 2}"}
+        for n, like in enumerate(data.likes(4))
+    ]
+    users = [{"id": f"u{n}", "club": f"club{n}"} for n in range(4)]
+    more = {"device": "category"}
+    plan = plan_of(with_likes(likes, users=users, more=more, time="at", weight="w"))
+    ((group, network),) = plan.network.eval().recommenders.items()
+    history, served = plan.sequences[group], network.export()
+    ends, is_open = history.offsets[1:], np.array([True, False, True, False])
+    contexts = context_bags(group, plan.data, history.take(ends - 1))
+    queries = Queries(history, np.arange(4), ends, np.ones(4, bool), is_open, contexts)
+    items = torch.randn(len(history), 32)
+    trained = network.user_vectors(queries, items, plan.data["users"]).detach().numpy()
+    for user, own in enumerate(map(slice, history.offsets, ends)):
+        context = {"device": likes[history.rows[own][-1]]["device"]}
+        inputs = history.events.take(own), items[own].numpy(), is_open[user], users[user], context
+        np.testing.assert_allclose(
+            served.user_vector(*inputs).vector[:32], trained[user], atol=1e-5
+        )
