@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import TemporaryDirectory, gettempdir, mkdtemp
 
 import uvicorn
 
@@ -16,6 +16,7 @@ from feat2vec.model.inference.storage import verify
 from feat2vec.service import logs
 from feat2vec.service.index import versions
 from feat2vec.service.settings import ServerSettings
+from feat2vec.service.store import relay
 from feat2vec.service.store.locks import is_in_use, locked
 from feat2vec.service.store.shared_revision import SharedRevision
 
@@ -32,8 +33,9 @@ def serve(settings: ServerSettings) -> None:
     versions.remove_newer_than_database(home, state)
     SharedRevision(home).reset(lambda: home.catalogue.state().revision)
 
-    with _metrics_folder() as metrics:
-        os.environ.update(settings.environment(), PROMETHEUS_MULTIPROC_DIR=metrics)
+    with _shared_folder() as folder:
+        os.environ.update(settings.environment(), PROMETHEUS_MULTIPROC_DIR=folder)
+        os.environ[relay.FOLDER_VARIABLE] = mkdtemp(dir=folder) if settings.workers > 1 else ""
         uvicorn.run(
             "feat2vec.service.http.app:create_app",
             factory=True,
@@ -52,14 +54,15 @@ def serve(settings: ServerSettings) -> None:
 
 
 @contextmanager
-def _metrics_folder() -> Iterator[str]:
-    """A folder for metrics files, in RAM if possible: a mapped write on a full disk is a SIGBUS."""
+def _shared_folder() -> Iterator[str]:
+    """A private folder for the workers' metrics and relay. It is in RAM if possible, as a mapped
+    write on a full disk is a SIGBUS."""
     parent = Path("/dev/shm" if os.access("/dev/shm", os.W_OK) else gettempdir())
-    for stale in parent.glob("feat2vec-metrics-*"):  # left by killed servers
+    for stale in parent.glob("feat2vec-server-*"):  # left by killed servers
         with suppress(OSError):
             if time.time() - stale.stat().st_mtime > 60 and not is_in_use(stale):
                 shutil.rmtree(stale)
-    with TemporaryDirectory(prefix="feat2vec-metrics-", dir=parent) as folder, locked(Path(folder)):
+    with TemporaryDirectory(prefix="feat2vec-server-", dir=parent) as folder, locked(Path(folder)):
         yield folder
 
 

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from feat2vec.model.errors import Unavailable
@@ -69,7 +68,7 @@ class Worker:
         return await self._compute_pool.run(job, *arguments)
 
     async def snapshot(self, model: str | None = None, min_revision: int | None = None) -> Snapshot:
-        """A snapshot with every write acknowledged on this host, unless the database is down."""
+        """A snapshot with every write acknowledged on this host."""
         snapshot = self.follower.snapshot
         if snapshot is None:
             raise Unavailable(self.follower.problem)
@@ -81,10 +80,14 @@ class Worker:
         return snapshot
 
     def publish(self, revision: int) -> None:
-        """Applies a committed write here, and makes the host's other workers catch up to it."""
-        with suppress(Unavailable):
+        """Applies a committed write here, and makes the host's other workers catch up to it.
+        A write that cannot be read back is not acknowledged, as no search would find it."""
+        try:
             self.follower.catch_up(revision)
-        self._shared_revision.announce(revision)
+        except Unavailable as error:
+            raise Unavailable(f"the write is stored, but not yet searchable: {error}") from None
+        finally:
+            self._shared_revision.announce(revision)
 
     async def _catch_up(self, revision: int) -> Snapshot:
         if self._catching_up is None or self._announced < revision:
@@ -95,9 +98,11 @@ class Worker:
         return self.follower.snapshot
 
     async def _try_to_catch_up(self, revision: int) -> None:
-        with suppress(Unavailable, TimeoutError):
+        try:
             job = asyncio.to_thread(self.follower.catch_up, revision)
             await asyncio.wait_for(job, WAIT_SECONDS)
+        except (Unavailable, TimeoutError):
+            await asyncio.to_thread(self.follower.catch_up_from_relay)
 
     async def _wait_for(self, revision: int) -> Snapshot:
         deadline = time.monotonic() + WAIT_SECONDS

@@ -11,12 +11,15 @@ from feat2vec.model.errors import Feat2VecError, Unavailable
 from feat2vec.service.index import versions
 from feat2vec.service.index.files import open_index, run_module
 from feat2vec.service.index.snapshot import Snapshot
-from feat2vec.service.store.catalogue import State
+from feat2vec.service.store.catalogue import Change, State
 from feat2vec.service.store.home import Home
 from feat2vec.service.store.locks import Lock
+from feat2vec.service.store.relay import LOADING, Relay
 
 POLL_SECONDS = 0.2
 RETRY_SECONDS = 5.0
+SILENCE_SECONDS = 1.0
+"""A database that has not answered for this long counts as down."""
 MIN_COMPACTION_SHARE = 0.02
 """Compaction rebuilds the whole index, so it waits until this share of the rows has changed."""
 
@@ -32,13 +35,18 @@ class Follower:
         self._home, self._compact_after = home, compact_after
         self._index_folder: Path | None = None
         self._index_lock: Lock | None = None
-        self._applying = threading.Lock()
+        # Two locks, so that a database that hangs does not hold up the relay's batches.
+        self._reading, self._applying = threading.Lock(), threading.Lock()
+        self._relay = Relay.from_environment()
         self._stopping = threading.Event()
         self._state: State | None = None
         self._compaction = threading.Thread()
 
     def start(self) -> None:
-        for job in (self.catch_up, self._follow_index_versions):
+        jobs: list[Callable[[], None]] = [self.catch_up, self._follow_index_versions]
+        if self._relay:
+            jobs.append(partial(self._follow_relay, self._relay))
+        for job in jobs:
             threading.Thread(target=self._repeat, args=[job], daemon=True).start()
 
     def stop(self) -> None:
@@ -46,18 +54,47 @@ class Follower:
 
     def catch_up(self, revision: int | None = None) -> None:
         """Applies what was written since the snapshot, unless it covers `revision` already."""
-        with self._applying:
+        with self._reading:
             if self.snapshot is None:
                 self._state = self._home.catalogue.state()
-            elif revision is None or self.snapshot.revision < revision:
-                self.snapshot = self._caught_up(self.snapshot)
+                return
+            since, asked_at = self.snapshot.revision, time.time()
+            if revision is not None and since >= revision:
+                return
+            state, changes = self._read_and_relay(since)
+            with self._applying:
+                # The relay may have brought these changes, or later ones, during the read.
+                is_overtaken = since < state.revision <= self.snapshot.revision
+                if state.revision != since and not is_overtaken:
+                    self.snapshot = self.snapshot.after(changes, state.revision)
+            self._state, self.current_at = state, asked_at
+
+    def catch_up_from_relay(self) -> None:
+        """Applies what the server's other workers have read, without asking the database."""
+        with self._applying:
+            if self._relay and self.snapshot:
+                for changes, revision in self._relay.batches_after(self.snapshot.revision):
+                    self.snapshot = self.snapshot.after(changes, revision)
+
+    def _read_and_relay(self, since: int) -> tuple[State, list[Change]]:
+        """Changes reach the relay before the snapshot, and so before a write is acknowledged."""
+        state, changes = self._home.catalogue.changes(since)
+        if self._relay and state.revision > since:
+            self._relay.add(since, state.revision, changes)
+        return state, changes
+
+    def _follow_relay(self, relay: Relay) -> None:
+        if time.time() - self.current_at > SILENCE_SECONDS:
+            self.catch_up_from_relay()
+        if self.snapshot:
+            relay.set_position(self.snapshot.revision)
+        relay.prune()
 
     def _caught_up(self, snapshot: Snapshot) -> Snapshot:
-        asked_at = time.time()
+        """For a snapshot that is not served yet."""
         state, changes = self._home.catalogue.changes(snapshot.revision)
         if state.revision != snapshot.revision:
             snapshot = snapshot.after(changes, state.revision)
-        self._state, self.current_at = state, asked_at
         return snapshot
 
     def _repeat(self, job: Callable[[], None]) -> None:
@@ -103,7 +140,7 @@ class Follower:
             self._stopping.wait(RETRY_SECONDS)
 
     def _swap(self, version: str, folder: Path) -> None:
-        """Switches to another index version. Loading happens outside `_applying`, so requests wait
+        """Switches to another index version. Loading happens outside the locks, so requests wait
         only while the last few writes are applied. A shared file lock keeps the folder from
         deletion."""
         lock: Lock | None = Lock(folder, shared=True)
@@ -114,8 +151,13 @@ class Follower:
                 model = self._home.load(version)
                 model.warm_up()
             snapshot = self._caught_up(open_index(folder, model))
-            with self._applying:
-                self.snapshot, self._index_folder = self._caught_up(snapshot), folder
+            with self._reading:
+                snapshot = self._caught_up(snapshot)
+                # The new snapshot may be ahead of the relay's batches, which would leave a gap.
+                if self._relay and (positions := set(self._relay.positions()) - {LOADING}):
+                    self._read_and_relay(min(positions))
+                with self._applying:
+                    self.snapshot, self._index_folder = snapshot, folder
             lock, self._index_lock = self._index_lock, lock
         finally:
             if lock:

@@ -1,13 +1,17 @@
 """Promises 3, 4 and 7: models change, and things fail, while queries go on."""
 
 import json
+import os
 import random
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 
@@ -151,7 +155,7 @@ def test_searches_go_on_while_postgresql_is_down(tmp_path, postgres):
         server.put(data.item(1000))
         query = {"table": "users", "id": "u1", "target": "items", "k": 1000}
         before = server.ids(**query)
-        eventually(lambda: all(server.ids(**query) == before for _ in range(10)))
+        assert "i1000" in before
         postgres.stop()
         try:
             eventually(lambda: "cannot refresh" in server.log.read_text())
@@ -167,6 +171,44 @@ def test_searches_go_on_while_postgresql_is_down(tmp_path, postgres):
         assert not [
             f for f in site.home.path.rglob("*") if f.is_file() and b"hunter2" in f.read_bytes()
         ]
+    finally:
+        site.close()
+
+
+@contextmanager
+def paused(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def relay_folder(pid, site):
+    parents = Path("/dev/shm"), Path(os.environ.get("TMPDIR") or site.home.path)
+    found = (path for p in parents for path in p.glob(f"feat2vec-server-*/*/{pid}.position"))
+    return max(found, key=os.path.getmtime).parent
+
+
+def test_a_worker_sees_the_writes_that_it_missed_before_postgresql_stopped(tmp_path, postgres):
+    site = Site(tmp_path, postgres.new_database()).fill()
+    site.train()
+    try:
+        server = site.serve("--workers", "2")
+        writer, reader = map(int, re.findall(r"server process \[(\d+)]", server.log.read_text()))
+        with ExitStack() as outage:
+            with paused(reader):
+                server.put(data.item(1000))
+                server.put(data.item(1001))
+                server.ask("DELETE", f"{PATH}/i2")
+                postgres.stop()
+                outage.callback(postgres.start)
+                time.sleep(0.5)  # the writer prunes meanwhile, and must keep these batches
+            with paused(writer):
+                found = set(server.ids(id="i1", k=1000))
+            assert {"i1000", "i1001"} <= found and "i2" not in found
+            folder = relay_folder(writer, site)
+            eventually(lambda: not list(folder.glob("*.batch")), seconds=10)
     finally:
         site.close()
 
