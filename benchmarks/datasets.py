@@ -62,15 +62,24 @@ def films(data: Path) -> list[dict]:
     return [{key: film[key] for key in ("id", *FILM_FIELDS)} for film in records]
 
 
-def movielens(data: Path) -> tuple[list[dict], list[dict]]:
-    """The films of MovieLens 1M, and its ratings of four or five stars."""
-    items = [
+def sequences(path: Path) -> dict[str, list[str]]:
+    """Each line holds a user, and then their items from the oldest."""
+    rows = (line.split() for line in gzip.decompress(path.read_bytes()).decode().splitlines())
+    return {row[0]: row[1:] for row in rows}
+
+
+def movielens_films(data: Path) -> list[dict]:
+    return [
         {"id": str(film["movie_id"])} | {key: film[key] for key in MOVIELENS_FIELDS}
         for film in read(data / "movielens_1m/movies.jsonl.gz")
     ]
+
+
+def movielens(data: Path) -> tuple[list[dict], list[dict]]:
+    """The films of MovieLens 1M, and its ratings of four or five stars."""
     ratings = read(data / "movielens_1m/ratings.csv.gz")
     pairs = sorted({(r["user_id"], r["movie_id"]) for r in ratings if int(r["rating"]) >= 4})
-    return items, [{"user": user, "item": item} for user, item in pairs]
+    return movielens_films(data), [{"user": user, "item": item} for user, item in pairs]
 
 
 def wikipedia(data: Path, shards: int | None = None) -> Iterator[str]:

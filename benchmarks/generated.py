@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.datasets import REFS
 
-TOPICS = 200
+TOPICS, LIKES_A_USER = 200, 20
 
 
 def write_items(folder: Path, count: int, random: np.random.Generator) -> dict:
@@ -23,9 +23,10 @@ def write_items(folder: Path, count: int, random: np.random.Generator) -> dict:
 
 
 def write_likes(folder: Path, count: int, items: int, random: np.random.Generator) -> dict:
-    """Twenty for each user, from three topics, with a long tail of items."""
-    user = random.integers(count // 20, size=count)
-    topic = random.integers(TOPICS, size=(count // 20, 3))[user, random.integers(3, size=count)]
+    """Each user's come from three topics, with a long tail of items."""
+    users = count // LIKES_A_USER
+    user = random.integers(users, size=count)
+    topic = random.integers(TOPICS, size=(users, 3))[user, random.integers(3, size=count)]
     item = (random.random(count) ** 3 * (items // TOPICS)).astype(int) * TOPICS + topic
     likes = duckdb.register("t", {"user": user, "item": item}).table("t")
     likes.write_csv(str(folder / "likes.csv"))

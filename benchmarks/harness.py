@@ -23,6 +23,7 @@ import orjson
 import psutil
 
 import feat2vec
+from feat2vec.model.limits import LIMITS
 
 FEAT2VEC = [sys.executable, "-m", "feat2vec"]
 SERVER_CORE, LOAD_CORE = ["taskset", "-c", "0"], ["taskset", "-c", "1"]
@@ -149,6 +150,19 @@ class Server(NamedTuple):
         headers = {"Content-Type": "application/json"}
         response = self.http.request(method, path, content=to_json(body), headers=headers)
         return orjson.loads(response.raise_for_status().content)
+
+    def put(self, table: str, records: list[dict]) -> None:
+        for start in range(0, len(records), LIMITS.records):
+            body = {"records": records[start : start + LIMITS.records]}
+            self.post(f"/tables/{table}/records", body, "PUT")
+
+    def recommend(self, queries: list[dict]) -> list[list[str]]:
+        """The ids that each query finds."""
+        answers = []
+        for start in range(0, len(queries), LIMITS.queries):
+            body = {"queries": queries[start : start + LIMITS.queries]}
+            answers += self.post("/recommend/batch", body)["data"]
+        return [[result["id"] for result in answer["results"]] for answer in answers]
 
     def memory_mb(self) -> float:
         process = psutil.Process(self.pid)

@@ -49,7 +49,10 @@ class Problem:
 
     def ndcg(self, scores: np.ndarray) -> float:
         allowed = self.is_new if self.kind == "cold" else self.seen.toarray() == 0
-        top = np.argsort(np.where(allowed, -scores, np.inf), axis=1)[:, :10]
+        return self.ndcg_of_top(np.argsort(np.where(allowed, -scores, np.inf), axis=1)[:, :10])
+
+    def ndcg_of_top(self, top: np.ndarray) -> float:
+        """`top` holds the positions of ten films for each user."""
         discounts, counts = 1 / np.log2(np.arange(2, 12)), self.unseen.sum(axis=1).astype(int)
         gains = np.take_along_axis(self.unseen, top, axis=1) @ discounts
         return float(
@@ -59,14 +62,18 @@ class Problem:
 
 def run_feat2vec(problem: Problem, **settings) -> dict:
     old = [film for film, is_new in zip(problem.films, problem.is_new) if not is_new]
+    new = [film for film, is_new in zip(problem.films, problem.is_new) if is_new]
+    only_new = {"exclude": [film["id"] for film in old], "exact": True} if new else {}
     items = {"source": old, "id": "id", "fields": MOVIELENS_FIELDS}
     with harness.scratch() as folder:
         likes = {"source": problem.likes, "fields": REFS}
         harness.write_site(folder, {"items": items, "users": {}, "likes": likes}, **settings)
         seconds = harness.run(folder, "train").seconds
-        model = harness.model_in(folder)
-        users = model.embed([{"id": user} for user in problem.users], "users")
-        score = problem.ndcg(users @ model.embed(problem.films, "items").T)
+        with harness.serve(folder, pin=False) as service:
+            service.put("items", new)
+            tops = service.recommend([{"user": user, "k": 10} | only_new for user in problem.users])
+    positions = {film["id"]: position for position, film in enumerate(problem.films)}
+    score = problem.ndcg_of_top(np.array([[positions[key] for key in top] for top in tops]))
     name = "feat2vec train" + "".join(f", {key} = {value}" for key, value in settings.items())
     return {"method": name, "NDCG@10": score, "seconds": seconds}
 
@@ -166,11 +173,10 @@ def sparse_reports(data: Path, films: list[dict], likes: list[dict]) -> list[dic
     for name, (items, interactions) in cases.items():
         tables = {"items": items, "users": {}, "likes": interactions | {"fields": REFS}}
         for task in feat2vec.train({"tables": tables}).report["tasks"]:
-            scores = {method: figures["ndcg10"] for method, figures in task["methods"].items()}
-            rows.append(
-                {"data": name, "task": task["name"].partition(": ")[2], "users": task["examples"]}
-                | scores
-            )
+            table, _, kind = task["name"].partition(": ")
+            if table == "likes":  # the other tasks score likeness
+                scores = {method: figures["ndcg10"] for method, figures in task["methods"].items()}
+                rows.append({"data": name, "task": kind, "users": task["examples"]} | scores)
     return rows
 
 

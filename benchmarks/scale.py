@@ -13,6 +13,15 @@ STAGES = {
 }
 
 
+def measure_route(service: harness.Server, path: str, bodies: list[dict]) -> dict:
+    def ids(body: dict, exact: bool) -> set[str]:
+        return {result["id"] for result in service.post(path, body | {"exact": exact})["results"]}
+
+    recall = np.mean([len(ids(body, False) & ids(body, True)) / 10 for body in bodies[:100]])
+    load = harness.wrk(service.url + path, bodies, 3)
+    return {f"{path} recall@10": float(recall), f"{path} requests/s": load.per_second}
+
+
 def measure(items: int, likes: int, epochs: int | None) -> dict:
     random = np.random.default_rng(0)
     with harness.scratch() as folder:
@@ -23,17 +32,11 @@ def measure(items: int, likes: int, epochs: int | None) -> dict:
         run = harness.run(folder, "train")
         disk = sum(file.stat().st_size for file in folder.glob(".feat2vec/**/*")) / 2**20
         with harness.serve(folder) as service:
-
-            def ids(body: dict, exact: bool) -> set[str]:
-                return {
-                    r["id"] for r in service.post("/similar", body | {"exact": exact})["results"]
-                }
-
             bodies = [{"table": "items", "id": int(n)} for n in random.integers(items, size=2000)]
-            recall = np.mean(
-                [len(ids(body, False) & ids(body, True)) / 10 for body in bodies[:100]]
-            )
-            load = harness.wrk(f"{service.url}/similar", bodies, 3)
+            searches = measure_route(service, "/similar", bodies)
+            if likes:
+                users = random.integers(likes // generated.LIKES_A_USER, size=2000)
+                searches |= measure_route(service, "/recommend", [{"user": str(n)} for n in users])
             return {
                 "items": f"{items:,}",
                 "interactions": f"{likes:,}",
@@ -43,8 +46,7 @@ def measure(items: int, likes: int, epochs: int | None) -> dict:
                 "disk MB": disk,
                 "ready s": service.ready_seconds,
                 "server MB": harness.own_mb(service.pid),
-                "recall@10": float(recall),
-                "requests/s": load.per_second,
+                **searches,
             }
 
 
