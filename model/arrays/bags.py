@@ -62,13 +62,12 @@ class Bags:
     @cached_property
     def transposed(self) -> tuple[Ints, "Bags"]:
         """The distinct rows, and for each a bag of the records that contain it."""
-        order = np.argsort(self.rows)
-        rows = self.rows[order]
+        # Sorting row and position as one number is several times faster than `argsort`.
+        packed = np.sort(self.rows.astype(np.int64) << 32 | np.arange(len(self.rows)))
+        rows, order = packed >> 32, packed & 0xFFFFFFFF
         starts = np.flatnonzero(np.diff(rows, prepend=-1))
         records_by_row = self.bag_indices[order].astype(np.int32)
-        return rows[starts].astype(np.int64), Bags(
-            records_by_row, self.weights[order], np.append(starts, len(rows))
-        )
+        return rows[starts], Bags(records_by_row, self.weights[order], np.append(starts, len(rows)))
 
     @cached_property
     def signatures(self) -> NDArray[np.float64]:

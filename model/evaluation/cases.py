@@ -17,9 +17,10 @@ MAX_CASES = 4000
 MAX_SCORES = 200_000_000
 """Cases times items. With very many items, there are fewer cases."""
 MAX_GIVEN = 3
-"""A new user with a single basket reveals this many items of it, or half."""
+"""Of a basket that is to be completed, so many items are given, or half."""
 
 KNOWN_USERS, AGAIN = "known users", "known users, with what they had"
+BASKETS = "the rest of a basket"
 NEW_USERS, BY_ATTRIBUTES, NEW_ITEMS = "new users", "new users, by attributes", "new items"
 
 
@@ -67,7 +68,9 @@ def cases_of(
     is_asked, is_first = is_held[stops - 1], events.starts[baskets] == NEW_USER
     is_new = ~is_known[events.events.users[baskets]]
 
-    def cases(chosen: Mask, given: Ints | int = 0, excludes_seen: bool = True) -> Cases:
+    def cases(
+        chosen: Mask, given: Ints | int = 0, excludes_seen: bool = True, as_guest: bool = False
+    ) -> Cases:
         cuts = (baskets + given)[chosen]
         picked = _sample(len(cuts), events.items)
         cuts, lengths = cuts[picked], (stops[chosen] - cuts)[picked]
@@ -77,12 +80,17 @@ def cases_of(
         )
         truth = truth.keep((events.events.weights[targets] > 0) & is_held[targets])
         users = events.events.users[cuts].astype(np.int64)
-        return _cases(events, users, cuts, events.take(cuts), truth, is_old_item, excludes_seen)
+        starts = baskets[chosen][picked] if as_guest else events.offsets[users]
+        return _cases(
+            events, users, (starts, cuts), events.take(cuts), truth, is_old_item, excludes_seen
+        )
 
-    given = np.where(is_first, np.minimum((stops - baskets) // 2, MAX_GIVEN), 0)
+    half = np.minimum((stops - baskets) // 2, MAX_GIVEN)
+    given = np.where(is_first, half, 0)
     return {
         KNOWN_USERS: cases(is_asked & ~is_new),
         AGAIN: cases(is_asked & ~is_new, excludes_seen=False),
+        BASKETS: cases(is_asked & (half > 0), half, as_guest=True),
         NEW_ITEMS: _new_item_cases(trained, held_out, is_new_item),
         NEW_USERS: cases(is_new & (~is_first | (given > 0)), given),
         BY_ATTRIBUTES: cases(is_new & is_first),
@@ -108,23 +116,27 @@ def _new_item_cases(trained: Sequences, held_out: Sequences, is_new_item: Mask) 
     first = np.flatnonzero(starts_of_runs(wanted.events.users))
     first = first[_sample(len(first), trained.items)]
     users = wanted.events.users[first].astype(np.int64)
-    truth, ends = bags_of(wanted.matrix()[users]), trained.offsets[users + 1]
-    return _cases(trained, users, ends, wanted.take(first), truth, is_new_item, True)
+    truth, spans = (
+        bags_of(wanted.matrix()[users]),
+        (trained.offsets[users], trained.offsets[users + 1]),
+    )
+    return _cases(trained, users, spans, wanted.take(first), truth, is_new_item, True)
 
 
 def _cases(
     events: Sequences,
     users: Ints,
-    ends: Ints,
+    spans: tuple[Ints, Ints],
     first_targets: Sequences,
     truth: Bags,
     candidates: Mask,
     excludes_seen: bool,
 ) -> Cases:
-    """Keeps the cases that have something to find."""
+    """Keeps the cases that have something to find. `spans` bound their histories in `events`."""
+    starts, ends = spans
 
     def histories(kept: Ints) -> Sequences:
-        lengths = np.minimum(ends - events.offsets[users], MAX_HISTORY)[kept]
+        lengths = np.minimum(ends - starts, MAX_HISTORY)[kept]
         own = events.take(ranges(ends[kept] - lengths, lengths))
         numbers = np.repeat(np.arange(len(kept)), lengths)
         return Sequences(own.events._replace(users=numbers), own.rows, len(kept), events.items)

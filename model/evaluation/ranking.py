@@ -6,11 +6,13 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from feat2vec.model.arrays.types import AnyArray, Floats, Ints
 from feat2vec.model.evaluation import baselines
 from feat2vec.model.evaluation.cases import (
     AGAIN,
+    BASKETS,
     BY_ATTRIBUTES,
     KNOWN_USERS,
     NEW_ITEMS,
@@ -24,10 +26,9 @@ from feat2vec.model.inference.recommender import (
     predicted_counts,
 )
 from feat2vec.model.network.data import Encoded
-from feat2vec.model.network.features import Matrix, bags_of, unit_rows
+from feat2vec.model.network.features import Matrix, bags_of, matrix, unit_rows
 from feat2vec.model.network.network import Network
 from feat2vec.model.network.sequences import Queries, Sequences, context_bags
-from feat2vec.model.network.towers import to_array
 from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF, Figures, Task, task
 from feat2vec.model.schema import InteractionGroup
 
@@ -38,8 +39,8 @@ DEPTH = 50
 """Early stopping and tuning use NDCG at this depth, which is less noisy than at ten."""
 NEW_ITEMS_WEIGHT = 0.2
 HALF_LIFE_SHARES, MIN_HALF_LIFE = (0.01, 0.02, 0.04, 0.08, 0.16, 0.4), 500
-POPULARITY_FACTORS = (0.4, 0.7, 1.3, 1.7)
-REPEAT_WEIGHTS = (0.05, 0.1, 0.2, 0.4, 0.8)
+POPULARITY_FACTORS = (0.3, 0.5, 0.7, 1.3, 1.7)
+REPEAT_WEIGHTS = (0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
 MIN_REPEAT_SHARE = 0.02
 NEIGHBOURHOOD_DECAY, MAX_NEIGHBOURHOOD_USERS = 0.7, 30_000
 
@@ -67,6 +68,8 @@ class RankingEvaluator:
         new, all_targets = (len(cases[kind].truth.rows) for kind in (KNOWN_USERS, AGAIN))
         if new >= (1 - MIN_REPEAT_SHARE) * all_targets:
             del cases[AGAIN]
+        if not (group.is_timed and self._network.settings.has_baskets):
+            del cases[BASKETS]
         if not self._network.users:
             del cases[BY_ATTRIBUTES]
         self._cases = {k: c for k, c in cases.items() if len(c) and c.candidates.sum() > K}
@@ -91,6 +94,8 @@ class RankingEvaluator:
         self._choose(cases, items, "popularity_weight", (weight * f for f in POPULARITY_FACTORS))
         if AGAIN in self._cases:
             self._choose(self._cases[AGAIN], items, "repeat_weight", REPEAT_WEIGHTS)
+        if BASKETS in self._cases:
+            self._choose(self._cases[BASKETS], items, "basket_popularity", POPULARITY_FACTORS)
 
     def report(self) -> list[Task]:
         items, tasks = self._item_vectors(), []
@@ -134,6 +139,16 @@ class RankingEvaluator:
     def _item_vectors(self) -> torch.Tensor:
         return self._network.items.all_records(self._items.bags, np.arange(len(self._items)))
 
+    @cached_property
+    def _priors(self) -> Floats:
+        """The counts that attributes predict for the new items."""
+        encoders, weights = self._network.items.encoding.encoders, self._network.export_weights()
+        fields = [matrix(self._items.bags[n], encoders[n].size) for n in self._items.table.embedded]
+        if not fields:
+            return np.zeros(len(self._items), np.float32)
+        sums = sparse.hstack(fields, "csr") @ weights["popularity"][:, 0]
+        return predicted_counts(sums, weights) * self._is_new
+
     def _recent_counts(self, settings: RecommenderSettings) -> Floats:
         likes = self._trained.likes
         return settings.recent_counts(likes.items, likes.times, len(self._items))
@@ -160,16 +175,19 @@ class RankingEvaluator:
         return torch.cat(found)
 
     def _model(self, cases: Cases, items: torch.Tensor) -> Callable[[RecommenderSettings], Scorer]:
-        users, parameters = self._user_vectors(cases, items), self._network.export_weights()
+        users = self._user_vectors(cases, items)
         repeats = None if cases.excludes_seen else bags_of(cases.decayed(REPEAT_DECAY).log1p())
 
         def with_settings(settings: RecommenderSettings) -> Scorer:
-            priors = predicted_counts(to_array(items), parameters, settings) * self._is_new
-            popularity = settings.popularity_scores(self._recent_counts(settings), priors)
-            biases = self._network.tensor(popularity)
+            popularity = settings.popularity_scores(self._recent_counts(settings), self._priors)
+            factors = np.where(cases.is_open, settings.basket_popularity, 1).astype(np.float32)
+            queries, keys = (
+                torch.column_stack([vectors, self._network.tensor(column)])
+                for vectors, column in ((users, factors), (items, popularity))
+            )
 
             def score(rows: Ints) -> torch.Tensor:
-                scores = torch.addmm(biases, users[rows], items.T).cpu()
+                scores = (queries[rows] @ keys.T).cpu()
                 if repeats is not None:
                     had = repeats.take(rows)
                     scores.numpy()[had.bag_indices, had.rows] += (

@@ -18,7 +18,7 @@ from feat2vec.model.inference.table_model import TableModel
 from feat2vec.model.records import Record
 from feat2vec.model.schema import InteractionGroup
 
-DECAYS = (1.0, 0.98, 0.93, 0.8, 0.5, 0.0)
+DECAYS = (1.0, 0.93, 0.7, 0.0)
 """A history is summed once for each of these. A basket that is n baskets old counts decay ** n."""
 MAX_HISTORY = 1000
 """Only a user's latest so many interactions shape their vector."""
@@ -43,6 +43,8 @@ class RecommenderSettings(NamedTuple):
     half_life: float | None = None
     """Of popularity, in interactions. Counting those, not days, makes it immune to stray dates."""
     repeat_weight: float = 0.0
+    basket_popularity: float = 1.0
+    """A factor on popularity while a basket is being filled."""
 
     def strengths(self, events: Events) -> Floats:
         """Weights on a log scale where the typical one is 1, so that their unit does not matter."""
@@ -101,9 +103,11 @@ class Recommender:
         vectors = np.zeros((len(records), self.width), np.float32)
         vectors[:, :dim] = tastes = self.items.embed(records, remember=True)
         id_name = str(encoding.table.id)
-        ids = encoding.encoders[id_name]
-        is_new = np.array([bool(ids.unknown(record[id_name])) for record in records], bool)
-        priors = predicted_counts(tastes, self.parameters, self.settings) * (is_new & tastes.any(1))
+        ids, priors = encoding.encoders[id_name], np.zeros(len(records), np.float32)
+        new = [at for at in np.flatnonzero(tastes.any(axis=1)) if ids.unknown(records[at][id_name])]
+        if new:
+            sums = self._popularity_model.field_vectors([records[at] for at in new], remember=True)
+            priors[new] = predicted_counts(sums.sum(axis=(0, 2)), self.parameters)
         vectors[:, dim] = self.settings.popularity_scores(counts, priors)
         return vectors
 
@@ -132,7 +136,7 @@ class Recommender:
         if others:
             inputs[decays:] = others
         vector = np.zeros(self.width, np.float32)
-        vector[dim] = 1
+        vector[dim] = self.settings.basket_popularity if is_open else 1
         if inputs.any():
             vector[:dim] = unit(combine(inputs[None], self.parameters)[0])
         return UserVector(vector, (self.parameters["mix"][:decays] * inverse[:, 0]) @ weights)
@@ -143,6 +147,13 @@ class Recommender:
             if (vector := model.embed([context])[0]).any():
                 break
         return np.asarray(vector)
+
+    @cached_property
+    def _popularity_model(self) -> TableModel:
+        """One number for each of the attributes' rows."""
+        encoding = self.items.encoding.without_id()
+        weights = dict.fromkeys(encoding.fields, 1.0)
+        return TableModel(encoding, self.parameters["popularity"], weights, {}, {})
 
     @cached_property
     def _decay_table(self) -> Floats:
@@ -162,22 +173,15 @@ def combine(
     """From `inputs` shaped (users, inputs, dim) to a direction for each user: a weighted sum, plus
     one hidden layer. Runs on NumPy arrays and torch tensors."""
     hidden = inputs.reshape(len(inputs), -1) @ parameters["hidden"] + parameters["hidden_bias"]
-    linear = (parameters["mix"][:, None] * inputs).sum(1) + parameters["output_bias"]
+    linear = parameters["mix"] @ inputs + parameters["output_bias"]
     direction: Array = linear + dropout(hidden.clip(0, None)) @ parameters["output"]
     return direction
 
 
-def predicted_popularity(tastes: Array, parameters: Mapping[str, Array], mean: float) -> Array:
-    """The log(1 + count) to expect of an item, from the vector of its attributes."""
-    predicted: Array = tastes @ parameters["popularity"] + parameters["popularity_bias"] + mean
-    return predicted
-
-
-def predicted_counts(
-    tastes: Floats, parameters: Mapping[str, Floats], settings: RecommenderSettings
-) -> Floats:
-    predicted = predicted_popularity(tastes, parameters, settings.mean_popularity)
-    return np.asarray(np.expm1(np.maximum(predicted, 0)))
+def predicted_counts(sums: Floats, parameters: Mapping[str, Floats]) -> Floats:
+    """How often to expect new items to be chosen. `sums` adds up the rows of `popularity` for each
+    item's attributes."""
+    return np.asarray(np.expm1(np.clip(sums + parameters["popularity_bias"], 0, 20)))
 
 
 def repeat_counts(history: Events) -> tuple[AnyArray, Floats]:

@@ -25,7 +25,7 @@ from feat2vec.model.schema import InteractionGroup
 HIDDEN_PER_DIM = 2
 HIDDEN_DROPOUT = 0.2
 SIDE_DROPOUT = 0.2
-"""The chance that training hides a query's user attributes or context, as requests may lack them."""
+"""The chance that training hides a query's attributes or context, as requests may lack them."""
 DISLIKE_GAIN = -0.5
 
 
@@ -42,6 +42,9 @@ class RecommenderNetwork(nn.Module):
         self.users = Tower(users, dim) if users.fields else None
         self.contexts = {n: Tower(encodings[n], dim) for n in group.tables if encodings[n].fields}
         self._registered = nn.ModuleList(self.contexts.values())
+        attributes = encodings[group.items].table.embedded
+        rows = sum(encodings[group.items].encoders[name].size for name in attributes)
+        self.set_popularity(np.zeros((rows, 1), np.float32), 0)
 
         inputs = len(self._decays) + group.is_timed + bool(self.users) + bool(self.contexts)
         hidden = HIDDEN_PER_DIM * dim
@@ -53,8 +56,6 @@ class RecommenderNetwork(nn.Module):
                 "hidden_bias": torch.zeros(hidden),
                 "output": torch.randn(hidden, dim) * 0.1 * (3 * hidden) ** -0.5,
                 "output_bias": torch.zeros(dim),
-                "popularity": torch.zeros(dim),
-                "popularity_bias": torch.zeros(1),
                 "seen_bias": torch.zeros(1),
             }
         )
@@ -89,6 +90,13 @@ class RecommenderNetwork(nn.Module):
         inputs = torch.cat([pools, *(other[:, None] for other in others)], 1) if others else pools
         return normalise(combine(inputs, dict(self.weights), self._dropout))
 
+    def set_popularity(self, rows: Floats, bias: float) -> None:
+        """The linear model of a new item's log popularity, which is solved and not trained."""
+        self._popularity = {
+            "popularity": np.asarray(rows, np.float32),
+            "popularity_bias": np.array([bias], np.float32),
+        }
+
     def _side(self, vectors: torch.Tensor) -> torch.Tensor:
         return vectors * (torch.rand_like(vectors[:, :1]) >= SIDE_DROPOUT * self.training)
 
@@ -106,11 +114,12 @@ class RecommenderNetwork(nn.Module):
             self.users.load(trained.users)
         for name, tower in self.contexts.items():
             tower.load(trained.contexts[name])
-        self.weights.load_state_dict({k: torch.tensor(a) for k, a in trained.parameters.items()})
+        self.weights.load_state_dict({k: torch.tensor(trained.parameters[k]) for k in self.weights})
+        self._popularity = {key: trained.parameters[key] for key in self._popularity}
         self.settings = trained.settings
 
     def export_weights(self) -> dict[str, Floats]:
-        return {key: to_array(value) for key, value in self.weights.items()}
+        return {key: to_array(value) for key, value in self.weights.items()} | self._popularity
 
     def export(self) -> Recommender:
         return Recommender(

@@ -22,7 +22,9 @@ PROJECTION_LENGTH = 4.0
 WHITENING = 0.35
 MAX_PROJECTED = 20_000
 
-RARE_COUNT = 2
+SEEN_BIAS_LR_SCALE = 50.0
+"""Where nothing is chosen twice, that logit must reach about -8 in a few of Adam's small steps."""
+RARE_COUNT = 5
 """When interactions train a token that n records have, its learning rate is scaled by
 n / (n + this). Otherwise rare tokens memorise those records, and say nothing of new ones."""
 SUPERVISED_RARE_COUNT = 20

@@ -22,6 +22,7 @@ from feat2vec.model.training.objectives.interactions import Interactions, defaul
 from feat2vec.model.training.objectives.nce import Nce
 from feat2vec.model.training.objectives.supervised import Supervised
 from feat2vec.model.training.optimiser import LrScales
+from feat2vec.model.training.popularity import fit_popularity
 from feat2vec.model.training.tokenised import States, TokenisedData
 
 WORD_VECTOR_LR_SCALE = 0.2
@@ -56,6 +57,7 @@ class Plan:
             for name, tower in recommender.towers:
                 tower.noise = self.network.towers[name].noise
                 field_weights.weigh_for_interactions(tower, data[name])
+            fit_popularity(recommender, data[group.items], self.sequences[group].counts)
 
     @classmethod
     def of(
@@ -110,7 +112,10 @@ class Plan:
 
     def start_recommender(self, group: InteractionGroup) -> None:
         """From the catalogues' towers, once those are trained."""
-        for name, tower in self.network.recommenders[group].towers:
+        recommender = self.network.recommenders[group]
+        seen_bias = recommender.weights["seen_bias"]
+        self.lr_scales[seen_bias] = torch.tensor(initialisation.SEEN_BIAS_LR_SCALE)
+        for name, tower in recommender.towers:
             likeness = self.network.towers[name]
             self.lr_scales |= initialisation.init_for_interactions(tower, self.data[name], likeness)
 

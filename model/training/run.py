@@ -42,7 +42,7 @@ WARM_START_FRACTION = 0.5
 """A warm start trains for this fraction of the epochs of a fresh start."""
 CONTINUED_FRACTION = 0.3
 """A recommender's final fit goes on from the trial's weights, for this fraction of its epochs."""
-TUNED_SETTINGS = ("half_life", "popularity_weight", "repeat_weight")
+TUNED_SETTINGS = ("half_life", "popularity_weight", "repeat_weight", "basket_popularity")
 
 
 def train(schema: Schema, dataset: Dataset, folder: Path, options: RunOptions) -> TrainedModel:

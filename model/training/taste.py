@@ -15,11 +15,12 @@ from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.features import Matrix, features, smoothing
 from feat2vec.model.network.towers import Tower, to_array
 from feat2vec.model.training.field_weights import typical_lengths, weigh_id
+from feat2vec.model.training.ridge import ridge
 
 RANK = 40
 """The dimensions of taste, in a table with attributes."""
 DEGREE_SMOOTHING = 5
-"""Added to each count, so that a few users with a few rare items do not get an axis of their own."""
+"""Added to each count, so that a few users of rare items do not get an axis of their own."""
 POWER_ITERATIONS = 8
 HALF_TRUSTED = 12
 """An item that n users chose has n / (n + this) of its taste in its id row."""
@@ -28,9 +29,10 @@ ID_WEIGHT = 1.8
 PREDICTED_ITEM_TASTE, PREDICTED_USER_TASTE = 0.9, 2.5
 """The length of the taste that attributes predict, relative to that of their content."""
 REWEIGHT = 0.5
+"""A field's weight grows by this power of how much the taste lengthens its vectors."""
 HISTORY_WEIGHT = 2.0
 """In a user's vector, the weight of their history relative to all their attributes together."""
-RIDGE, RIDGE_ITERATIONS = 1.0, 20
+RIDGE_PENALTY = 1.0
 MAX_EXAMPLES = 100_000
 
 
@@ -130,7 +132,7 @@ def _add_predicted(
     inputs = sparse.hstack([features(data.bags[n].take(rows), encoders[n]) for n in names], "csr")
     targets = tastes[rows]
     targets -= np.average(targets, 0, trust[rows])
-    coefficients = _ridge(inputs, targets, trust[rows, None])
+    coefficients = ridge(inputs, targets, trust[rows], RIDGE_PENALTY)
     # Where attributes predict little, that little is not blown up to full length.
     predicted = max(np.sqrt(np.square(inputs @ coefficients).sum(axis=1).mean()), 0.3)
     coefficients *= strength * np.linalg.norm([weights[name] for name in names]) / predicted
@@ -144,21 +146,3 @@ def _add_predicted(
     for name, (length, _) in typical_lengths(tower, data).items():
         if data.table.fields[name].weight is None:  # a field that predicts taste counts for more
             weights[name] *= (length / before[name][0]) ** REWEIGHT
-
-
-def _ridge(inputs: Matrix, targets: Floats, weights: Floats) -> Floats:
-    """Weighted ridge regression for all columns of `targets`, by preconditioned conjugate gradients."""
-    transposed = inputs.T.tocsr()
-    diagonal = transposed.multiply(transposed) @ weights + RIDGE
-    residual = transposed @ (weights * targets)
-    solution, direction, last = np.zeros_like(residual), np.zeros_like(residual), 1.0
-    for _ in range(RIDGE_ITERATIONS):
-        step = residual / diagonal
-        if (size := np.vdot(residual, step)) < 1e-9:
-            break
-        direction, last = step + size / last * direction, size
-        change = transposed @ (weights * (inputs @ direction)) + RIDGE * direction
-        rate = size / np.vdot(direction, change)
-        solution += rate * direction
-        residual -= rate * change
-    return np.asarray(solution)

@@ -45,7 +45,8 @@ def continue_recommender(
     for (_, old), (_, new) in zip(trial.towers, final.towers):
         _copy_tower(old, new, lr_scales, CONTINUED_LR_SCALE)
     final.weights.load_state_dict(trial.weights.state_dict())
-    lr_scales |= dict.fromkeys(final.weights.values(), torch.tensor(CONTINUED_DENSE_LR_SCALE))
+    for weights in final.weights.values():
+        lr_scales[weights] = lr_scales.get(weights, 1) * torch.tensor(CONTINUED_DENSE_LR_SCALE)
 
 
 def _copy_tower(old: Tower, new: Tower, lr_scales: LrScales, scale: float) -> None:

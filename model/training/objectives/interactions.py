@@ -14,14 +14,11 @@ from feat2vec.model.arrays.types import Floats, Ints, Mask
 from feat2vec.model.inference.recommender import (
     MAX_HISTORY,
     RecommenderSettings,
-    predicted_popularity,
 )
 from feat2vec.model.network.data import Encoded
-from feat2vec.model.network.normalise import normalise
 from feat2vec.model.network.recommender import RecommenderNetwork
 from feat2vec.model.network.scan import NEW_USER, SAME_BASKET
 from feat2vec.model.network.sequences import Queries, Sequences, context_bags
-from feat2vec.model.network.towers import total
 from feat2vec.model.training.objectives import Objective, Random
 from feat2vec.model.training.objectives.sampled_softmax import sampled_softmax_loss
 
@@ -30,6 +27,8 @@ MIN_NEGATIVES, MAX_NEGATIVES, BATCH_SCORES = 768, 4096, 1_500_000
 """A batch with few queries affords more negatives."""
 NEGATIVE_POWER = 0.5
 """Negatives are drawn by their count to this power."""
+MAX_BASKETS = 200
+"""Only a user's latest so many baskets are predicted. Earlier ones are just history."""
 CUTS_PER_BASKET = 2
 MAX_TARGETS = 64
 BASKET_POWER = 0.6
@@ -40,8 +39,8 @@ POPULARITY_SHARE = 0.6
 ID_DROPOUT = 0.3
 """The chance that an item loses its id in a batch, so that attributes alone can embed a new one."""
 ITEM_DROPOUT = 0.0
-SEEN_BIAS_SCALE = 50
-"""The logit for items already had must reach about -8 in a few of Adam's small steps."""
+GUEST_SHARE = 0.25
+"""The share of users whose baskets are each treated as a stranger's, with no history."""
 
 
 def default_settings(sequences: Sequences, tables: int) -> RecommenderSettings:
@@ -71,8 +70,8 @@ class Interactions(Objective):
         is_useful &= np.bincount(sequences.likes.users, minlength=len(lengths)) > 0
         super().__init__(np.flatnonzero(is_useful), BATCH_QUERIES)
 
-        sizes = np.diff(np.flatnonzero(sequences.starts), append=len(sequences))
-        queries = len(sizes) + np.minimum(sizes - 1, CUTS_PER_BASKET).sum()
+        starts, stops = _latest_baskets(sequences)
+        queries = len(starts) + np.minimum(stops - starts - 1, CUTS_PER_BASKET).sum()
         queries -= 0 if self._has_side_inputs else np.count_nonzero(lengths)
         needed = math.ceil(max(queries / BATCH_QUERIES, len(sequences) / BATCH_EVENTS))
         self.steps = max(min(max(self.steps, needed), len(self.examples)), 1)
@@ -95,7 +94,7 @@ class Interactions(Objective):
         negatives, corrections = self._draw_negatives(random)
         items, place = np.unique(np.append(history.events.items, negatives), return_inverse=True)
         of_events, of_negatives = place[: len(history)], place[len(history) :]
-        vectors, popularity = self._item_vectors(items.astype(np.int64))
+        vectors = network.items.records(self._items.take(items), ID_DROPOUT)
         inputs = vectors
         if ITEM_DROPOUT:
             inputs = vectors * torch.rand_like(vectors).ge_(ITEM_DROPOUT)
@@ -106,17 +105,21 @@ class Interactions(Objective):
         return sampled_softmax_loss(
             users / TEMPERATURE,
             vectors,
-            POPULARITY_SHARE * popularity,
-            SEEN_BIAS_SCALE * network.weights["seen_bias"],
+            network.tensor(POPULARITY_SHARE * self._popularity[items]),
+            network.weights["seen_bias"],
             Bags(of_events[targets.rows].astype(np.int32), targets.weights, targets.offsets),
             (of_negatives, corrections),
             (seen_cells, is_repeat),
         )
 
     def _shuffled_history(self, users: Ints, random: Random) -> Sequences:
-        positions, _ = self._sequences.latest(users, 2 * MAX_HISTORY)
+        positions, lengths = self._sequences.latest(users, 2 * MAX_HISTORY)
         baskets = np.cumsum(self._sequences.take(positions).starts != SAME_BASKET)
-        return self._sequences.take(positions[np.argsort(baskets + random.random(len(baskets)))])
+        history = self._sequences.take(positions[np.argsort(baskets + random.random(len(baskets)))])
+        if self._network.settings.has_baskets:
+            is_guest = np.repeat(random.random(len(users)) < GUEST_SHARE, lengths)
+            history.starts[is_guest & (history.starts != SAME_BASKET)] = NEW_USER
+        return history
 
     def _queries(self, history: Sequences, random: Random) -> tuple[Queries, Bags]:
         """The queries, and for each its targets as positions in `history`."""
@@ -143,8 +146,7 @@ class Interactions(Objective):
 
     def _cuts(self, history: Sequences, random: Random) -> tuple[Ints, Ints]:
         """Sorted positions at which to predict, and the end of the basket that each lies in."""
-        starts = np.flatnonzero(history.starts != SAME_BASKET)
-        stops = np.append(starts[1:], len(history))
+        starts, stops = _latest_baskets(history)
         is_asked = (history.starts[starts] != NEW_USER) | self._has_side_inputs
         cuts = [starts[is_asked]]
         for number in range(CUTS_PER_BASKET):
@@ -165,22 +167,13 @@ class Interactions(Objective):
         items, repeats = np.unique(drawn, return_counts=True)
         return items, np.log(repeats / (self._negatives * self._chances[items])).astype(np.float32)
 
-    def _item_vectors(self, items: Ints) -> tuple[torch.Tensor, torch.Tensor]:
-        """Unit vectors, and log popularities. An item without its id has a predicted one."""
-        network, tower = self._network, self._network.items
-        parts, popularity = (
-            tower.parts(self._items.take(items)),
-            network.tensor(self._popularity[items]),
-        )
-        if len(parts) == 1:
-            return total(parts.values()), popularity
-        has_id = (torch.rand_like(popularity) >= ID_DROPOUT) & (popularity > 0)
-        name = str(self._items.table.id)
-        parts[name] = parts[name] * has_id[:, None]
-        vectors = normalise(total(parts.values()))
-        mean = network.settings.mean_popularity
-        predicted = predicted_popularity(vectors.detach(), dict(network.weights), mean)
-        return vectors, torch.where(has_id, popularity, predicted)
+
+def _latest_baskets(sequences: Sequences) -> tuple[Ints, Ints]:
+    """Where each of the users' latest `MAX_BASKETS` baskets starts and stops."""
+    starts = np.flatnonzero(sequences.starts != SAME_BASKET)
+    users, later = sequences.events.users[starts], np.arange(len(starts)) + MAX_BASKETS
+    is_latest = users != np.append(users, -1)[np.minimum(later, len(starts))]
+    return starts[is_latest], np.append(starts[1:], len(sequences))[is_latest]
 
 
 def _seen(queries: Queries, targets: Bags, items: Ints, negatives: Ints) -> tuple[Ints, Mask]:

@@ -22,7 +22,8 @@ def sampled_softmax_loss(
     """The logit of a key is `query @ key + bias`, plus `seen_bias` if the query has seen it.
 
     `targets` holds each query's keys and their weights. `negatives` holds keys, and the log of how
-    many each stands for. `seen` holds flat cells of queries by negatives, and a flag for each target.
+    many each stands for. `seen` holds flat cells of queries by negatives, and a flag for each
+    target. `biases` get no gradient.
     """
     return _SampledSoftmax.apply(queries, keys, biases, seen_bias, targets, negatives, seen)  # type: ignore[no-any-return, no-untyped-call]
 
@@ -66,14 +67,11 @@ class _SampledSoftmax(torch.autograd.Function):
         of_keys.index_add_(
             0, torch.from_numpy(pulled).to(keys.device), weighted_sums(queries, by_key)
         )
-        of_biases = torch.zeros_like(biases).index_copy_(0, drawn, scales @ chances)
-        of_biases.index_add_(0, wanted, -errors)
         of_seen = chances.view(-1)[seen_cells] @ scales[seen_cells // len(drawn)]
-        context.save_for_backward(
-            of_queries, of_keys, of_biases, (of_seen - errors[is_repeat].sum())[None]
-        )
+        context.save_for_backward(of_queries, of_keys, (of_seen - errors[is_repeat].sum())[None])
         return softplus(margins) @ weights
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
-        return *(each * gradient for each in context.saved_tensors), None, None, None
+        of_queries, of_keys, of_seen = (each * gradient for each in context.saved_tensors)
+        return of_queries, of_keys, None, of_seen, None, None, None
