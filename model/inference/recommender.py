@@ -112,11 +112,13 @@ class Recommender:
         history: Events,
         item_vectors: Floats,
         is_open: bool,
-        attributes: Record | None = None,
+        attributes: Record | Floats | None = None,
         context: Record | None = None,
+        history_factor: float = 1,
     ) -> UserVector:
         """`history` is consolidated and at most `MAX_HISTORY` long, with a row of `item_vectors`
-        for each event. `is_open` says that the user is still filling its last basket."""
+        for each event. `is_open` says that the user is still filling its last basket.
+        `attributes` may be given as the vector that `users` makes of them."""
         dim, decays = self.items.dim, len(self._decay_table)
         inputs = np.zeros((len(self.parameters["mix"]), dim), np.float32)
         gains = self.parameters["gains"][history.tables, (history.weights < 0).view(np.int8)]
@@ -124,9 +126,11 @@ class Recommender:
             self.settings.strengths(history) * gains
         )
         inputs[:decays], inverse = rescale(weights @ item_vectors[:, :dim], POOL_SLACK)
+        if history_factor != 1:
+            inputs *= history_factor
         others = [inputs[decays - 1] * is_open] if self.group.is_timed else []
         if self.users:
-            others.append(self.users.embed([attributes or {}])[0])
+            others.append(self._attributes_vector(self.users, attributes))
         if self.contexts:
             others.append(self._context_vector(context or {}))
         if others:
@@ -137,8 +141,18 @@ class Recommender:
             vector[:dim] = unit(combine(inputs[None], self.parameters)[0])
         return UserVector(vector, (self.parameters["mix"][:decays] * inverse[:, 0]) @ weights)
 
+    @staticmethod
+    def _attributes_vector(users: TableModel, attributes: Record | Floats | None) -> Floats:
+        if attributes is None:
+            return np.zeros(users.dim, np.float32)
+        return np.asarray(
+            users.embed([attributes])[0] if isinstance(attributes, dict) else attributes
+        )
+
     def _context_vector(self, context: Record) -> Floats:
         """From the first table that knows any of its values."""
+        if not context:
+            return np.zeros(self.items.dim, np.float32)
         for model in self.contexts.values():
             if (vector := model.embed([context])[0]).any():
                 break

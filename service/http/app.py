@@ -14,14 +14,14 @@ from starlette.exceptions import HTTPException
 from feat2vec.model.errors import Feat2VecError
 from feat2vec.service.http.errors import handle_error
 from feat2vec.service.http.middleware import RequestMiddleware
-from feat2vec.service.http.routes import embed, pages, records, similar, status
+from feat2vec.service.http.routes import embed, pages, records, search, status
 from feat2vec.service.http.worker import Worker
 from feat2vec.service.index import ann
 from feat2vec.service.logs import AccessLog
 from feat2vec.service.settings import ServerSettings
 
 ROUTERS = (
-    similar.router,
+    search.router,
     embed.router,
     records.router,
     status.router,

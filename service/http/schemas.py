@@ -1,11 +1,11 @@
 """Request and response models. Responses are built as dicts; their models only feed OpenAPI."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from feat2vec.model.limits import LIMITS
-from feat2vec.query import Query, RawRecord, VersionedRequest
+from feat2vec.query import Query, RawRecord, RecommendQuery, VersionedRequest
 
 _FILM = {"title": "Toy Story", "year": 1995, "genres": ["Animation", "Comedy"]}
 
@@ -24,6 +24,15 @@ class Similar(Query):
 class Batch(VersionedRequest):
     model_config = _examples({"queries": [{"table": "movies", "id": "1"}]})
     queries: list[Query] = Field(max_length=LIMITS.queries)
+
+
+class Recommend(RecommendQuery):
+    model_config = _examples({"user": "7", "k": 5}, {"history": ["1", "3114"]})
+
+
+class RecommendBatch(VersionedRequest):
+    model_config = _examples({"queries": [{"user": "7"}, {"history": ["1"]}]})
+    queries: list[RecommendQuery] = Field(max_length=LIMITS.queries)
 
 
 class Put(VersionedRequest):
@@ -74,11 +83,14 @@ class Embeddings(Answer):
     data: list[Embedding]
 
 
-class Result(BaseModel):
+class Scored(BaseModel):
     id: str
     score: float
     record: RawRecord | None = None
     embedding: list[float] | None = None
+
+
+class Result(Scored):
     explanation: dict[str, float] | None = None
 
 
@@ -93,6 +105,29 @@ class Results(Answer, Ranking):
 
 class Rankings(Answer):
     data: list[Ranking]
+
+
+class Reason(BaseModel):
+    id: str | None
+    share: float
+
+
+class RecommendedItem(Scored):
+    explanation: list[Reason] | None = None
+
+
+class Recommendation(BaseModel):
+    basis: Literal["history", "attributes", "popular"]
+    results: list[RecommendedItem]
+    unknown: dict[str, list[str]] = {}
+
+
+class Recommended(Answer, Recommendation):
+    pass
+
+
+class Recommendations(Answer):
+    data: list[Recommendation]
 
 
 class Prediction(BaseModel):

@@ -4,6 +4,7 @@ FAISS finds candidates from quantised vectors by the cheapest of HNSW, IVF and a
 candidates are then rescored with the full-precision vectors.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -64,8 +65,8 @@ class Selection:
     def __init__(self, mask: Mask) -> None:
         self.mask = mask
         self.count = int(np.count_nonzero(mask))
-        self.scans = 0
-        self.subindex: Any = None
+        self.scans: Counter[Index] = Counter()
+        self.subindexes: dict[Index, Any] = {}
 
     @cached_property
     def rows(self) -> Ints:
@@ -91,6 +92,10 @@ class Index:
                 self._hnsw = faiss.read_index(
                     str(path.with_suffix(".graph")), faiss.IO_FLAG_MMAP_IFC
                 )
+
+    @property
+    def is_approximate(self) -> bool:
+        return self._ivf is not None
 
     def top(
         self,
@@ -120,25 +125,37 @@ class Index:
             if len(best) == k and scores[best[-1]] > bound:
                 return rows[best], scores[best]
             candidates *= 4
-        rows, scores = self.exact_candidates(query, k, selection, visible)
+        rows, scores = self.exact_candidates(query, k, selection, visible, expected_hidden)
         order = np.argsort(-scores, kind="stable")[:k]
         return rows[order], scores[order]
 
     def exact_candidates(
-        self, query: Floats, k: int, selection: Selection | None, visible: Visible | None
+        self,
+        query: Floats,
+        k: int,
+        selection: Selection | None,
+        visible: Visible | None,
+        expected_hidden: int = 0,
+        bonus: Floats | None = None,
     ) -> tuple[Ints, Floats]:
-        """By brute force, the best k rows and all that tie with the k-th, unsorted."""
-        rows = np.arange(len(self.vectors)) if selection is None else selection.rows
-        if visible is not None:
-            rows = rows[visible(rows)]
-        if len(rows) * 4 < len(self.vectors):
-            scores = np.vecdot(self.vectors.take(rows, axis=0), query)
+        """By brute force, at least the best k rows and all that tie with the k-th, in the order of
+        rows. `bonus` is added to each row's score."""
+        chosen = slice(None) if selection is None else selection.rows
+        if selection is not None and selection.count * 4 < len(self.vectors):
+            scores = np.vecdot(self.vectors.take(selection.rows, axis=0), query)
         else:
-            scores = np.vecdot(self.vectors, query)[rows]
-        if len(rows) <= k:
-            return rows, scores
-        best = (scores >= np.partition(scores, -k)[-k]).nonzero()[0]
-        return rows[best], scores[best]
+            scores = np.vecdot(self.vectors, query)[chosen]
+        if bonus is not None:
+            scores += bonus[chosen]
+        count = k + expected_hidden
+        while True:
+            best = best_with_ties(scores, count)
+            rows = best if selection is None else selection.rows[best]
+            if visible is not None:
+                rows, best = rows[shown := visible(rows)], best[shown]
+            if len(rows) >= k or count >= len(scores):
+                return rows, scores[best]
+            count *= 8
 
     def _search_then_filter(
         self, query: Floats, candidates: int, selection: Selection | None, mode: SearchMode
@@ -182,15 +199,15 @@ class Index:
     def _scan(self, query: Floats, candidates: int, selection: Selection | None) -> Candidates:
         """Scores the quantised vector of every selected row."""
         if selection is not None:
-            selection.scans += 1
+            selection.scans[self] += 1
             # A filter that is used twice is likely to recur, so give its rows their own index.
-            if selection.scans == 2 and self._fits_subindex(selection):
+            if selection.scans[self] == 2 and self._fits_subindex(selection):
                 subindex = faiss.index_factory(len(query), "SQ8", faiss.METRIC_INNER_PRODUCT)
                 subindex.train(vectors := self.vectors.take(selection.rows, axis=0))
                 subindex.add(vectors)
-                selection.subindex = subindex
-            if selection.subindex is not None:
-                rows, approximate = _search(selection.subindex, query, candidates)
+                selection.subindexes[self] = subindex
+            if self in selection.subindexes:
+                rows, approximate = _search(selection.subindexes[self], query, candidates)
                 return selection.rows[rows], approximate
         all_lists = faiss.SearchParametersIVF(
             nprobe=self._nlist, sel=selection and selection.selector
@@ -200,6 +217,13 @@ class Index:
 
     def _fits_subindex(self, selection: Selection) -> bool:
         return selection.count * len(self.vectors.T) <= MAX_SUBINDEX_BYTES
+
+
+def best_with_ties(scores: Floats, k: int) -> Ints:
+    """The positions of the k highest scores, and of all that tie with the k-th."""
+    if len(scores) <= k:
+        return np.arange(len(scores))
+    return np.asarray((scores >= np.partition(scores, -k)[-k]).nonzero()[0])
 
 
 def _unseen_score_bound(scores: Floats, approximate: Floats) -> float:

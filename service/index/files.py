@@ -1,118 +1,98 @@
 """Index files: a folder with every record embedded by one model, which workers memory-map.
 
-`base.json` is its manifest. Each target (a table, or a field's entities) has one segment file.
+`base.json` is its manifest. Each target (a table, or a field's entities) has one segment file, and
+each interactions table a file of links. Each relation has a file of histories and, if it has a
+recommender, one of its items' vectors.
 """
 
 import subprocess
 import sys
-from itertools import chain
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import orjson
 
-from feat2vec.model.arrays.columns import chunked
-from feat2vec.model.arrays.files import map_arrays, new_folder, save_arrays
-from feat2vec.model.arrays.types import Arrays, Floats
+from feat2vec.model.arrays.files import map_arrays
+from feat2vec.model.arrays.types import Arrays
 from feat2vec.model.errors import Unavailable
 from feat2vec.model.inference.model import TrainedModel
-from feat2vec.model.inference.pooling import unit
-from feat2vec.model.records import Dataset, Record, Rows, to_json
 from feat2vec.model.schema import Schema
-from feat2vec.service.index import ann
+from feat2vec.service.index import format_1
 from feat2vec.service.index.filters import Filters
-from feat2vec.service.index.links import Links, link_arrays
-from feat2vec.service.index.segment import (
-    Segment,
-    concatenate_segments,
-    embed_segment,
-    hash_order,
-    segment_arrays,
-)
-from feat2vec.service.index.snapshot import LiveSegment, Snapshot, View
+from feat2vec.service.index.histories import Histories, Relation, history_arrays, relations_of
+from feat2vec.service.index.interactions import Interactions
+from feat2vec.service.index.segment import Segment
+from feat2vec.service.index.snapshot import Snapshot
+from feat2vec.service.index.view import LiveSegment, View
 
-MAX_HNSW_ROWS = 300_000
-"""HNSW searches fastest, but takes ten times as long to build as IVF, and much memory."""
-TUNING_QUERIES = 300
-
-
-def write_index(
-    folder: Path,
-    model: TrainedModel,
-    imported: Schema,
-    dataset: Dataset,
-    revision: int,
-    earlier: Path | None = None,
-) -> None:
-    """Embeds and indexes `dataset`. `earlier` is another index version of the same model: its
-    entity segments depend only on the model, so they are hard-linked instead of rebuilt."""
-    schema = model.schema.widened(imported)
-    with new_folder(folder) as draft:
-        queries = _tuning_queries(model, dataset)
-        files: dict[str, str] = {}
-        to_index: list[object] = []
-
-        def add(target: str, arrays: Arrays, with_hnsw: bool) -> None:
-            space = model.schema.spaces[target.partition(".")[0]]
-            arrays["probes"] = np.concatenate(
-                [queries[name] for name in sorted(space & queries.keys())]
-            )
-            save_arrays(draft / files[target], arrays | hash_order(arrays["hashes"]))
-            if len(arrays["vectors"]) > ann.MAX_EXACT_ROWS:
-                to_index.extend([draft / files[target], with_hnsw])
-
-        for name, table in model.tables.items():
-            if name in model.schema.searchable:
-                files[name] = f"{len(files)}.safetensors"
-                add(
-                    name,
-                    _table_arrays(model, schema, name, dataset[name]),
-                    _suits_hnsw(dataset[name]),
-                )
-            for field, encoder in table.encoding.encoders.items():
-                if not encoder.entities or field == table.encoding.table.id:
-                    continue
-                target = f"{name}.{field}"
-                files[target] = f"{len(files)}.safetensors"
-                if earlier is None:
-                    arrays = segment_arrays(encoder.entities, table.entity_vectors(field))
-                    add(target, arrays, with_hnsw=False)
-                else:
-                    for file in earlier.glob(f"{len(files) - 1}.*"):
-                        (draft / file.name).hardlink_to(file)
-        save_arrays(draft / "links.safetensors", link_arrays(imported, dataset))
-        if to_index:  # in a subprocess, as the OpenMP threads of FAISS and torch conflict
-            run_module("feat2vec.service.index.ann_build", *to_index)
-        contents = {"revision": revision, "schema": imported.model_dump(), "files": files}
-        contents["sizes"] = {file.name: file.stat().st_size for file in draft.iterdir()}
-        (draft / "base.json").write_bytes(orjson.dumps(contents))
+FORMAT = 2
 
 
 def is_complete(folder: Path) -> bool:
-    """Whether every file in the manifest exists with the right size."""
+    """Whether the folder has the present format, and every file in its manifest the right size."""
     try:
-        sizes = orjson.loads((folder / "base.json").read_bytes())["sizes"]
-        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+        contents = _manifest(folder)
+        sizes = contents["sizes"].items()
+        is_whole = all((folder / name).stat().st_size == size for name, size in sizes)
+        return is_whole and contents.get("format") == FORMAT
     except (OSError, ValueError):
         return False
 
 
 def open_index(folder: Path, model: TrainedModel) -> Snapshot:
-    contents = orjson.loads((folder / "base.json").read_bytes())
+    contents = _manifest(folder)
     imported = Schema.model_validate(contents["schema"])
-    schema = model.schema.widened(imported).only(model.tables)
+    if is_current := "format" in contents:
+        links = {name: map_arrays(folder / file) for name, file in contents["links"].items()}
+    else:
+        links = format_1.converted_links(folder, imported)
+    snapshot = bare_snapshot(model, imported, links, contents["revision"])
+    for target, file in contents["files"].items():
+        snapshot.views[target] = View(LiveSegment.of(Segment.open(folder / file)))
+    for relation in snapshot.relations:
+        items = snapshot.views[relation.items].base.segment
+        if is_current:
+            add_histories(snapshot, relation, map_arrays(histories_path(folder, relation)))
+        else:
+            add_histories(snapshot, relation, history_arrays(relation, imported, links, items))
+        if relation.recommender:
+            items.open_space(relation.name, space_path(folder, relation))
+    return snapshot
+
+
+def bare_snapshot(
+    model: TrainedModel, imported: Schema, links: dict[str, Arrays], revision: int
+) -> Snapshot:
+    """A snapshot that has yet to be given its views and histories."""
+    schema, writable = (
+        model.schema.widened(imported).only(model.tables),
+        imported.widened(model.schema),
+    )
     return Snapshot(
         model,
         schema=schema,
-        writable=imported.widened(model.schema),
-        views={
-            target: View(LiveSegment.of(Segment.open(folder / file)))
-            for target, file in contents["files"].items()
-        },
+        writable=writable,
+        views={},
         filters={name: Filters(table) for name, table in schema.tables.items()},
-        links=Links(map_arrays(folder / "links.safetensors")),
-        revision=contents["revision"],
+        relations=relations_of(model, writable),
+        interactions=Interactions.open(writable, links),
+        histories={},
+        revision=revision,
     )
+
+
+def add_histories(snapshot: Snapshot, relation: Relation, arrays: Arrays) -> None:
+    items = snapshot.views[relation.items].base.segment
+    items.arrays[relation.counts_key] = arrays["counts"]
+    snapshot.histories[relation] = Histories(relation, arrays, items)
+
+
+def histories_path(folder: Path, relation: Relation) -> Path:
+    return folder / f"histories-{relation.name.removeprefix('$')}.safetensors"
+
+
+def space_path(folder: Path, relation: Relation) -> Path:
+    return folder / f"recommending-{relation.name.removeprefix('$')}.safetensors"
 
 
 def run_module(module: str, *arguments: object) -> None:
@@ -124,31 +104,5 @@ def run_module(module: str, *arguments: object) -> None:
         raise Unavailable(f"an index could not be built: {cause}")
 
 
-def _suits_hnsw(rows: Rows) -> bool:
-    """Vectors of a single field (words, bare ids) are too uniformly spread for good HNSW recall."""
-    fields = sum(bool(column.present.any()) for column in rows.columns.values())
-    return fields > 1 and len(rows) <= MAX_HNSW_ROWS
-
-
-def _table_arrays(model: TrainedModel, schema: Schema, name: str, rows: Rows) -> Arrays:
-    table = schema.tables[name]
-
-    def part(keyed: list[tuple[str, Record]]) -> Arrays:
-        ids, records = [key for key, _ in keyed], [record for _, record in keyed]
-        return embed_segment(model, name, table, ids, records, list(map(to_json, records)))
-
-    return concatenate_segments(map(part, chain([[]], chunked(rows.take(rows.keys.order).keyed()))))
-
-
-def _tuning_queries(model: TrainedModel, dataset: Dataset) -> dict[str, Floats]:
-    """Sample queries for tuning recall: for each table, whole records and single fields."""
-    queries = {}
-    for name, table in model.tables.items():
-        rows = dataset[name]
-        sample = rows.take(np.arange(0, len(rows), len(rows) // TUNING_QUERIES + 1)).keyed()
-        spec = model.schema.tables[name]
-        records = [] if spec.refs else [record | {str(spec.id): key} for key, record in sample]
-        fields = table.field_vectors(records)
-        singles = [fields[at % len(fields), at] for at in range(len(records))]
-        queries[name] = np.vstack([table.embed(records[::2]), *map(unit, singles)])
-    return queries
+def _manifest(folder: Path) -> dict[str, Any]:
+    return dict(orjson.loads((folder / "base.json").read_bytes()))

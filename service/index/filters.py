@@ -32,11 +32,23 @@ class Filter(NamedTuple):
     predicate: Predicate
 
 
+def both(first: Filter | None, second: Filter) -> Filter:
+    if first is None:
+        return second
+
+    def predicate(segment: Segment) -> Mask:
+        return segment.select(*first).mask & segment.select(*second).mask
+
+    return Filter(
+        b"%d\0%b%b" % (len(first.cache_key), first.cache_key, second.cache_key), predicate
+    )
+
+
 class Filters:
     """Compiles and caches one table's filters, as clients tend to repeat the same few."""
 
     def __init__(self, table: Table) -> None:
-        self._table = table
+        self.table = table
         self._compiled: dict[bytes, Filter] = {}
 
     def compile(self, expression: dict[str, Any]) -> Filter:
@@ -55,7 +67,7 @@ class Filters:
 
     def _predicate(self, expression: dict[str, Any]) -> Predicate:
         try:
-            return _Compiler(self._table).expression(expression, 1)
+            return _Compiler(self.table).expression(expression, 1)
         except Feat2VecError as error:
             raise error.at("filter", error.field or "filter") from None
 

@@ -91,7 +91,7 @@ class Follower:
 
     def _needs_compaction(self, snapshot: Snapshot) -> bool:
         rows = sum(len(snapshot.views[n].base.segment) for n in snapshot.model.schema.searchable)
-        rows += sum(map(len, snapshot.links.base.values())) // 4
+        rows += len(snapshot.interactions)
         is_due = snapshot.backlog >= max(self._compact_after, MIN_COMPACTION_SHARE * rows)
         return is_due and not self._compaction.is_alive()
 

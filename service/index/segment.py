@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import orjson
@@ -15,12 +15,13 @@ from feat2vec.model.arrays.disk import DiskArray
 from feat2vec.model.arrays.files import map_arrays
 from feat2vec.model.arrays.types import AnyArray, Arrays, Floats, Ints, Mask
 from feat2vec.model.fields import Field
-from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Record
-from feat2vec.model.schema import Table
 from feat2vec.service.index.ann import MAX_SUBINDEX_BYTES, Index, Selection
 
-CACHED_FILTER_BYTES = 64 << 20
+CACHED_BYTES = 64 << 20
+NONE: Ints = np.zeros(0, np.int64)
+
+Value = TypeVar("Value")
 
 
 def cached_hashes(texts: Iterable[str]) -> Ints:
@@ -33,14 +34,42 @@ def comparable(field: Field, keys: Sequence[Any]) -> AnyArray:
     return np.array(keys, np.float64) if field.ordered else cached_hashes(keys)
 
 
+class Cache:
+    """What requests derive from a segment's columns. It starts afresh when it is full."""
+
+    def __init__(self, rows: int) -> None:
+        self._values: dict[bytes, Any] = {}
+        self._bytes, self._limit = 0, max(CACHED_BYTES, 64 * rows)
+
+    def get(self, key: bytes, make: Callable[[], Value], size_of: Callable[[Value], int]) -> Value:
+        value: Value | None = self._values.get(key)
+        if value is None:
+            value = make()
+            size = 1000 + len(key) + size_of(value)
+            if self._bytes + size > self._limit:
+                self._values, self._bytes = {}, 0
+            self._values[key] = value
+            self._bytes += size
+        return value
+
+    def array(self, key: bytes, make: Callable[[], AnyArray]) -> AnyArray:
+        return self.get(key, make, lambda array: array.nbytes)
+
+
 class Segment:
-    def __init__(self, arrays: Arrays, path: Path | None = None) -> None:
-        self.arrays = arrays
-        self.vectors: Floats = arrays["vectors"]
+    """Items have further vectors, by which they are recommended. Each such set is a space, and is
+    searched through a segment that shares all else with the one of their likeness vectors."""
+
+    def __init__(self, arrays: Arrays, path: Path | None = None, space: str | None = None) -> None:
+        self.arrays, self.space, prefix = arrays, space, "" if space is None else f"{space}/"
+        self.vectors: Floats = arrays[f"{prefix}vectors"]
+        self.known: Mask = arrays[f"{prefix}known"]
+        self.likeness: Floats = arrays["vectors"]
+        self.hashes: Ints = arrays["hashes"]
         self.index = Index(self.vectors, path)
+        self.cache = Cache(len(self.vectors))
         self._ids, self._id_offsets = arrays["ids"].data, arrays["ids/offsets"].data
-        self._selections: dict[bytes, Selection] = {}
-        self._cached_bytes = 0
+        self._spaces: dict[str, Segment] = {}
         self._buffers: Arrays = {}
         self.is_sorted = path is not None
         """Whether rows are in id order, as in index files, so that ties by row are ties by id."""
@@ -48,6 +77,17 @@ class Segment:
     @classmethod
     def open(cls, path: Path) -> "Segment":
         return cls(map_arrays(path), path)
+
+    def open_space(self, space: str, path: Path) -> None:
+        self.arrays |= {f"{space}/{name}": array for name, array in map_arrays(path).items()}
+        self.in_space(space, path)
+
+    def in_space(self, space: str, path: Path | None = None) -> "Segment":
+        if space not in self._spaces:
+            other = Segment(self.arrays, path, space)
+            other.cache = self.cache
+            self._spaces[space] = other
+        return self._spaces[space]
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -75,13 +115,17 @@ class Segment:
         position = ordered.searchsorted(fingerprint(key), "right") - 1
         return int(rows[position]) if position >= 0 and self.id(rows[position]) == key else None
 
-    def find_all(self, id_hashes: Ints) -> Ints:
+    def rows_of(self, id_hashes: Ints) -> Ints:
+        """The last row of each id, or -1."""
         ordered, rows = self._by_hash
         if not len(ordered):
-            return rows
+            return np.full(len(id_hashes), -1)
         positions = ordered.searchsorted(id_hashes, "right") - 1
-        found: Ints = rows[positions[ordered[positions] == id_hashes]]
-        return found
+        return np.where(ordered[positions] == id_hashes, rows[positions], -1)
+
+    def find_all(self, id_hashes: Ints) -> Ints:
+        rows = self.rows_of(id_hashes)
+        return np.asarray(rows[rows >= 0])
 
     def present(self, field: str) -> Mask:
         return self.arrays[f"{field}/column/present"]
@@ -92,16 +136,11 @@ class Segment:
 
     def select(self, cache_key: bytes, test: Callable[["Segment"], Mask]) -> Selection:
         """The rows that pass a filter, cached under `cache_key`."""
-        selection = self._selections.get(cache_key)
-        if selection is None:
-            selection = Selection(test(self))
-            subindex = min(selection.count * self.vectors.shape[1], MAX_SUBINDEX_BYTES)
-            size = 1000 + len(cache_key) + len(self) + 8 * selection.count + subindex
-            if self._cached_bytes + size > CACHED_FILTER_BYTES:
-                self._selections, self._cached_bytes = {}, 0
-            self._selections[cache_key] = selection
-            self._cached_bytes += size
-        return selection
+        return self.cache.get(cache_key, lambda: Selection(test(self)), self._size_of)
+
+    def _size_of(self, selection: Selection) -> int:
+        subindex = min(selection.count * self.vectors.shape[1], MAX_SUBINDEX_BYTES)
+        return len(self) + 8 * selection.count + int(subindex)
 
     def extended(self, more: Arrays) -> "Segment":
         """A new segment with `more` appended. It shares over-allocated buffers with this one, so an
@@ -145,20 +184,6 @@ def segment_arrays(
         arrays[f"{name}/column/values"] = comparable(field, list(chain.from_iterable(keys)))
         arrays[f"{name}/column/rows"] = np.repeat(np.arange(len(ids)), counts)
     return arrays
-
-
-def embed_segment(
-    model: TrainedModel,
-    name: str,
-    table: Table,
-    ids: Sequence[str],
-    records: Sequence[Record],
-    documents: Sequence[bytes],
-) -> Arrays:
-    """Embeds records of the table `name` into a segment's arrays. `documents` is their JSON."""
-    with_ids = [record | {str(table.id): key} for key, record in zip(ids, records)]
-    vectors = model.tables[name].embed(with_ids, remember=True)
-    return segment_arrays(ids, vectors, table.stored, records, documents)
 
 
 def concatenate_segments(parts: Iterable[Arrays]) -> Arrays:

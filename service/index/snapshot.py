@@ -4,102 +4,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import repeat
-from operator import itemgetter
 
 import numpy as np
 import orjson
 
-from feat2vec.model.arrays.types import Floats, Ints, Mask
+from feat2vec.model.arrays.columns import fingerprint
+from feat2vec.model.arrays.types import Arrays, Floats
 from feat2vec.model.errors import Conflict
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Record, reread
 from feat2vec.model.schema import Schema
-from feat2vec.service.index.ann import SearchMode
-from feat2vec.service.index.filters import Filter, Filters
-from feat2vec.service.index.links import Links
-from feat2vec.service.index.segment import Segment, cached_hashes, embed_segment
+from feat2vec.service.index.filters import Filters
+from feat2vec.service.index.histories import Histories, History, Relation
+from feat2vec.service.index.interactions import Interactions, is_erasure
+from feat2vec.service.index.segment import Segment, cached_hashes, segment_arrays
+from feat2vec.service.index.view import LiveSegment, View
 from feat2vec.service.store.catalogue import Change
-
-Hit = tuple[float, str, Segment, int]
-"""A score, an id, and the segment and row of its record."""
-
-
-@dataclass(frozen=True)
-class LiveSegment:
-    """A segment with a mask that tombstones the rows deleted or overwritten since."""
-
-    segment: Segment
-    live: Mask
-    rankable: Mask | None
-    """Live rows with a non-zero vector. None if that is every row."""
-
-    @classmethod
-    def of(cls, segment: Segment, live: Mask | None = None) -> "LiveSegment":
-        live = np.ones(len(segment), bool) if live is None else live
-        rankable = live & segment.arrays["known"]
-        return cls(segment, live, None if rankable.all() else rankable)
-
-    def live_without(self, id_hashes: Ints) -> Mask:
-        """A copy of `live` with these ids tombstoned."""
-        live = self.live.copy()
-        live[self.segment.find_all(id_hashes)] = False
-        return live
-
-    def top(
-        self,
-        query: Floats,
-        k: int,
-        where: Filter | None,
-        excluded: Ints,
-        mode: SearchMode,
-    ) -> list[Hit]:
-        segment, rankable = self.segment, self.rankable
-        selection = None if where is None else segment.select(where.cache_key, where.predicate)
-        excluded_rows = segment.find_all(excluded) if len(excluded) else excluded
-
-        def is_visible(rows: Ints) -> Mask:
-            if len(excluded_rows) <= 1:
-                shown: Mask = rows != (excluded_rows[0] if len(excluded_rows) else -1)
-            else:
-                shown = np.isin(rows, excluded_rows, invert=True, kind="table")
-            return shown if rankable is None else shown & rankable[rows]
-
-        visible = is_visible if len(excluded_rows) or rankable is not None else None
-        if segment.is_sorted:
-            rows, scores = segment.index.top(query, k, selection, visible, len(excluded_rows), mode)
-        else:
-            rows, scores = segment.index.exact_candidates(query, k, selection, visible)
-        found = rows.tolist()
-        return list(zip(np.minimum(scores, 1).tolist(), segment.ids(found), repeat(segment), found))
-
-
-@dataclass(frozen=True)
-class View:
-    """One search target (a table, or a field's entities): the base segment from the index files,
-    and a recent segment with the writes since, which is searched by brute force."""
-
-    base: LiveSegment
-    recent: LiveSegment | None = None
-
-    def __len__(self) -> int:
-        return sum(int(np.count_nonzero(part.live)) for part in (self.base, self.recent) if part)
-
-    def find(self, key: str) -> tuple[Segment, int] | None:
-        for part in (self.recent, self.base):
-            if part and (row := part.segment.find(key)) is not None and part.live[row]:
-                return part.segment, row
-        return None
-
-    def top(
-        self, query: Floats, k: int, where: Filter | None, excluded: Ints, mode: SearchMode
-    ) -> list[Hit]:
-        hits = self.base.top(query, k, where, excluded, mode)
-        if self.recent:
-            hits += self.recent.top(query, k, where, excluded, mode)
-            hits.sort(key=itemgetter(1))
-            hits.sort(key=itemgetter(0), reverse=True)
-        return hits[:k]
 
 
 @dataclass(frozen=True)
@@ -112,7 +32,9 @@ class Snapshot:
     views: dict[str, View]
     """By target: a table's name, or `table.field` for entities."""
     filters: dict[str, Filters]
-    links: Links
+    relations: list[Relation]
+    interactions: Interactions
+    histories: dict[Relation, Histories]
     revision: int
     backlog: int = 0
     """Changes applied since the index files were built. Compaction resets it."""
@@ -135,35 +57,116 @@ class Snapshot:
         )
         return self.schema.table_named(name, keys)
 
+    def stored_record(self, table: str, key: str) -> Record | None:
+        """As the model reads it, with its id."""
+        if table not in self.views or (found := self.views[table].find(key)) is None:
+            return None
+        spec = self.schema.tables[table]
+        return reread(spec, found[0].record(found[1])) | {str(spec.id): key}
+
     def stored_vectors(self, table: str, keys: Sequence[str | None]) -> Floats:
+        """Likeness vectors by id. A user's is made of their history as it is now."""
+        if self.model.tables[table].uses_history:
+            id_name = str(self.schema.tables[table].id)
+            records = [(self.stored_record(table, k) or {id_name: k}) if k else {} for k in keys]
+            return self.embed(table, records)
         vectors = np.zeros((len(keys), self.model.schema.model.dim), np.float32)
         for position, key in enumerate(keys):
             if key is not None and (found := self.views[table].find(key)):
                 vectors[position] = found[0].vectors[found[1]]
         return vectors
 
+    def history(self, relation: Relation, user: str, items: View) -> History:
+        """`items` is the view of the relation's items, in the space whose vectors are wanted."""
+        return self.histories[relation].latest(fingerprint(user), self.interactions, items)
+
+    def liked(self, table: str, records: Sequence[Record]) -> Floats | None:
+        """For each user, the weighted sum of the likeness vectors of what they liked. None if the
+        table's vectors are not made of histories."""
+        if not self.model.tables[table].uses_history:
+            return None
+        sums = np.zeros((len(records), self.model.schema.model.dim), np.float32)
+        keys = [record.get(str(self.schema.tables[table].id)) for record in records]
+        for relation in self.relations:
+            if relation.users == table and relation.recommender:
+                for position, key in enumerate(keys):
+                    if key is not None:
+                        events, vectors = self.history(relation, key, self.views[relation.items])
+                        sums[position] += relation.strengths(events) @ vectors
+        return sums
+
+    def embed(self, table: str, records: Sequence[Record], remember: bool = False) -> Floats:
+        histories = self.liked(table, records)
+        return self.model.tables[table].embed(records, remember, self.stored_vectors, histories)
+
+    def segment_arrays(
+        self, name: str, ids: Sequence[str], records: Sequence[Record], documents: Sequence[bytes]
+    ) -> Arrays:
+        """Embeds records of a table into a segment's arrays. `documents` is their JSON."""
+        table = self.schema.tables[name]
+        vectors = self.embed(name, self._with_ids(name, ids, records), remember=True)
+        arrays = segment_arrays(ids, vectors, table.stored, records, documents)
+        for relation in self.relations:
+            if relation.users == name and relation.recommender and relation.recommender.users:
+                arrays[relation.attributes_key] = relation.recommender.users.embed(records, True)
+        return arrays
+
+    def space_arrays(
+        self, relation: Relation, ids: Sequence[str], records: Sequence[Record], counts: Floats
+    ) -> Arrays:
+        """The vectors by which these items are recommended, and which of them can be."""
+        assert relation.recommender
+        with_ids = self._with_ids(relation.items, ids, records)
+        vectors = relation.recommender.item_vectors(with_ids, counts)
+        has_taste = vectors[:, : self.model.schema.model.dim].any(axis=1)
+        return {"vectors": vectors, "known": has_taste | (counts > 0)}
+
+    def _with_ids(self, table: str, ids: Sequence[str], records: Sequence[Record]) -> list[Record]:
+        id_name = str(self.schema.tables[table].id)
+        return [record | {id_name: key} for key, record in zip(ids, records)]
+
     def after(self, changes: Sequence[Change], revision: int) -> "Snapshot":
         """A new snapshot with these changes from the change feed applied."""
         by_table = defaultdict(list)
         for change in changes:
             by_table[change.table].append(change)
-        views = self.views | {
-            name: self._view_after(name, by_table[name]) for name in by_table.keys() & self.views
-        }
-        links = self.links.after(self.writable, changes, self.revision)
-        backlog = self.backlog + len(changes)
-        return replace(self, views=views, links=links, revision=revision, backlog=backlog)
+        interactions, erased_rows = self.interactions.after(changes, self.revision)
+        backlog = self.backlog + len(changes) + erased_rows
+        later = replace(
+            self,
+            views=dict(self.views),
+            interactions=interactions,
+            revision=revision,
+            backlog=backlog,
+        )
+        for name in users_last(self.model, by_table.keys() & self.views):
+            later.views[name] = later._view_after(name, by_table[name], self.revision)
+        return later
 
-    def _view_after(self, name: str, changes: list[Change]) -> View:
+    def _view_after(self, name: str, changes: list[Change], since: int) -> View:
         view, table = self.views[name], self.schema.tables[name]
         touched = cached_hashes(change.key for change in changes)
         written = {change.key: change.data for change in changes if change.data is not None}
         records: list[Record] = [reread(table, orjson.loads(data)) for data in written.values()]
-        documents = [data.encode() for data in written.values()]
-        arrays = embed_segment(self.model, name, table, list(written), records, documents)
+        ids, documents = list(written), [data.encode() for data in written.values()]
+        arrays = self.segment_arrays(name, ids, records, documents)
+        for relation in self.relations:
+            if relation.items == name:
+                erased = {change.key for change in changes if is_erasure(change, since)}
+                places = (None if key in erased else view.find(key) for key in ids)
+                kept = [at[0].arrays[relation.counts_key][at[1]] if at else 0 for at in places]
+                arrays[relation.counts_key] = counts = np.array(kept, np.float32)
+                if relation.recommender:
+                    own = self.space_arrays(relation, ids, records, counts)
+                    arrays |= {f"{relation.name}/{key}": array for key, array in own.items()}
         if view.recent is None:
             recent = LiveSegment.of(Segment(arrays))
         else:
             live = np.append(view.recent.live_without(touched), np.ones(len(records), bool))
             recent = LiveSegment.of(view.recent.segment.extended(arrays), live)
         return View(LiveSegment.of(view.base.segment, view.base.live_without(touched)), recent)
+
+
+def users_last(model: TrainedModel, tables: Iterable[str]) -> list[str]:
+    """The order in which to embed tables, as a user's vector is made of items' vectors."""
+    return sorted(tables, key=lambda name: model.tables[name].uses_history)

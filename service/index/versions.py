@@ -16,7 +16,8 @@ from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Dataset
 from feat2vec.model.schema import Schema
 from feat2vec.service import logs
-from feat2vec.service.index.files import is_complete, write_index
+from feat2vec.service.index.build import write_index
+from feat2vec.service.index.files import is_complete
 from feat2vec.service.settings import StorageSettings
 from feat2vec.service.store.bucket import CHECKSUMS
 from feat2vec.service.store.catalogue import State
@@ -92,7 +93,7 @@ def _from_bucket(home: Home, version: str, state: State) -> Path | None:
                 and revision_of(folder) <= state.revision
             ):
                 home.bucket.get(f"indexes/{version}/{folder.name}", folder)
-                return folder
+                return folder if is_complete(folder) else None  # not if its format is older
     except Unavailable as error:
         logging.getLogger("feat2vec").warning("building the index here, as %s", error)
     return None

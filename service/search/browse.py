@@ -11,7 +11,8 @@ import orjson
 
 from feat2vec.model.records import Record
 from feat2vec.service.index.segment import Segment
-from feat2vec.service.index.snapshot import LiveSegment, Snapshot
+from feat2vec.service.index.snapshot import Snapshot
+from feat2vec.service.index.view import LiveSegment
 
 MAX_MATCHES = 500
 """The scan stops after this many matches, and only those are ranked."""
@@ -21,7 +22,7 @@ def browse(snapshot: Snapshot, table: str, text: str, limit: int) -> list[dict[s
     """Records with this id or with this text in a value, closest match first. With no text,
     an even sample of the table."""
     view, id_name = snapshot.views[table], snapshot.schema.tables[table].id
-    parts = [part for part in (view.recent, view.base) if part]
+    parts = view.parts
     if text:
         wanted = _normalised(text)
         places = chain.from_iterable(_rows_containing(part, text) for part in parts)

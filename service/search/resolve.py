@@ -8,7 +8,7 @@ from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, Feat2VecError, NotFound, show
 from feat2vec.model.fields.ref import parse_id
 from feat2vec.model.inference.pooling import unit
-from feat2vec.model.records import Record, parse_record, reread
+from feat2vec.model.records import Record, parse_record
 from feat2vec.query import Query, RawRecord
 from feat2vec.service.index.snapshot import Snapshot
 
@@ -50,24 +50,42 @@ def _from_record(snapshot: Snapshot, table: str, query: Query, raw: RawRecord) -
     return Resolved(*_embedded(snapshot, table, query, record), ids, [record])
 
 
+def is_known(snapshot: Snapshot, table: str, key: str) -> bool:
+    """Whether a record has this id, or an interaction names it."""
+    has_record = table in snapshot.views and snapshot.views[table].find(key) is not None
+    return has_record or snapshot.interactions.names(table, key)
+
+
+def known_id(snapshot: Snapshot, table: str, raw: Any) -> str:
+    if not is_known(snapshot, table, key := parse_id_at("id", raw)):
+        raise _not_found(table, key)
+    return key
+
+
+def _not_found(table: str, key: str) -> NotFound:
+    return NotFound(f"{table} has no record with the id {show(key)}", "id")
+
+
 def _from_id(snapshot: Snapshot, table: str, query: Query, raw: Any) -> Resolved:
-    key, spec = parse_id_at("id", raw), snapshot.schema.tables[table]
-    found = snapshot.views[table].find(key) if table in snapshot.views else None
-    if found is None:
-        raise NotFound(f"{table} has no record with the id {show(key)}", "id")
-    segment, row = found
-    if not query.needs_fields:
-        return Resolved(segment.vectors[row], None, [key], [])
-    record = reread(spec, segment.record(row)) | {str(spec.id): key}
+    if snapshot.model.tables[table].uses_history:
+        key = known_id(snapshot, table, raw)
+    else:
+        key = parse_id_at("id", raw)
+        if (found := snapshot.views[table].find(key) if table in snapshot.views else None) is None:
+            raise _not_found(table, key)
+        if not query.needs_fields:
+            return Resolved(found[0].vectors[found[1]], None, [key], [])
+    record = snapshot.stored_record(table, key) or {str(snapshot.schema.tables[table].id): key}
     return Resolved(*_embedded(snapshot, table, query, record), [key], [])
 
 
 def _embedded(
     snapshot: Snapshot, table: str, query: Query, record: Record
 ) -> tuple[Floats, Floats | None]:
-    model = snapshot.model.tables[table]
-    return model.embed_with_shares(
-        record, query.field_weights, snapshot.stored_vectors, with_shares=query.needs_fields
+    liked = snapshot.liked(table, [record])
+    history = None if liked is None else liked[0]
+    return snapshot.model.tables[table].embed_with_shares(
+        record, query.field_weights, snapshot.stored_vectors, query.needs_fields, history
     )
 
 

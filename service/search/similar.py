@@ -1,43 +1,43 @@
-"""One similarity search: resolve the query to a vector, rank the target, explain the scores."""
+"""One similarity search: resolve the query to a vector, rank the target, explain the scores.
 
-from typing import Any, NamedTuple
+From a user to the items that their interactions lead to, it is a recommendation.
+"""
 
-import numpy as np
-
-from feat2vec.model.arrays.columns import fingerprint
-from feat2vec.model.arrays.types import Floats, Ints
 from feat2vec.model.errors import BadInput, NotFound, listed, show
-from feat2vec.model.fields.base import clean_text
-from feat2vec.model.records import Record
+from feat2vec.model.records import Record, parse_record
 from feat2vec.query import Query
 from feat2vec.service.index.ann import SearchMode
-from feat2vec.service.index.filters import check_comparable
-from feat2vec.service.index.links import NONE
-from feat2vec.service.index.snapshot import Hit, Snapshot, View
-from feat2vec.service.search.rerank import diversified, grouped
-from feat2vec.service.search.resolve import Resolved, parse_id_at, resolve
-
-
-class SearchResult(NamedTuple):
-    table: str
-    results: list[dict[str, Any]]
-    records: list[Record]
-    """The records given in the query, parsed."""
+from feat2vec.service.index.histories import Relation
+from feat2vec.service.index.snapshot import Snapshot
+from feat2vec.service.index.view import Search, View
+from feat2vec.service.search.exclusion import Asker, restriction
+from feat2vec.service.search.person import Person
+from feat2vec.service.search.rank import SearchResult, boost_of, boosts_of, rank, results_of
+from feat2vec.service.search.recommend import recommended, score_parts
+from feat2vec.service.search.resolve import Resolved, known_id, resolve
 
 
 def search(snapshot: Snapshot, query: Query) -> SearchResult:
     table = table_of(snapshot, query)
     target = table if query.target is None else query.target
     view = _view(snapshot, table, target)
+    if target != table and (relation := _recommending(snapshot, table, target, query)):
+        return _for_user(snapshot, relation, table, query)
     resolved = resolve(snapshot, table, query)
-    excluded = _excluded_hashes(snapshot, table, target, query, resolved)
-    mode = _search_mode(snapshot, table, target, query, resolved)
-    hits = _rank(snapshot, view, target, query, resolved.vector, excluded, mode)
-    results = [{"id": hit[1], "score": hit[0]} for hit in hits]
-    if query.include:
+    own = resolved.ids if target == table else []
+    allowed = restriction(snapshot, target, query, _asker(snapshot, table, query, resolved), own)
+    mode, boosts = (
+        _search_mode(snapshot, table, target, query, resolved),
+        boosts_of(snapshot, target, query),
+    )
+    hits = rank(snapshot, target, view, query, Search(resolved.vector, mode, *allowed, boosts))
+    results = results_of(snapshot, target, query, hits)
+    if resolved.shares is not None and "explanation" in (query.include or ()):
+        names = [*snapshot.model.tables[table].names, "$boost"]
         for result, hit in zip(results, hits):
-            result |= _details(snapshot, table, target, query.include, resolved, hit)
-    return SearchResult(table, results, resolved.records)
+            shares = [*resolved.shares @ hit[2].vectors[hit[3]], boost_of(hit, boosts)]
+            result["explanation"] = {name: float(s) for name, s in zip(names, shares) if s}
+    return SearchResult(results, [(table, record) for record in resolved.records])
 
 
 def table_of(snapshot: Snapshot, query: Query) -> str:
@@ -58,23 +58,43 @@ def _view(snapshot: Snapshot, table: str, target: str) -> View:
     return snapshot.views[target]
 
 
-def _excluded_hashes(
-    snapshot: Snapshot, table: str, target: str, query: Query, resolved: Resolved
-) -> Ints:
-    """Hashes of the ids to leave out: the query's own, `exclude`, and those of `exclude_seen`."""
-    ids = resolved.ids if target == table else []
-    if query.exclude:
-        is_table = target in snapshot.schema.tables
-        ids = ids + [
-            parse_id_at("exclude", one) if is_table else clean_text(one) for one in query.exclude
-        ]
-    excluded = np.array([fingerprint(key) for key in ids], np.int64) if ids else NONE
-    if not query.exclude_seen or query.positive or not snapshot.schema.linked:
-        return excluded
-    sources = [(table, key) for key in resolved.ids]
+def _recommending(snapshot: Snapshot, table: str, target: str, query: Query) -> Relation | None:
+    """The relation whose recommender answers, if the query is one user or one interaction."""
+    for relation in snapshot.relations:
+        is_user = table == relation.users and (query.id is not None or query.record is not None)
+        is_interaction = table in relation.tables and query.record is not None
+        if relation.recommender and relation.items == target and (is_user or is_interaction):
+            return relation
+    return None
+
+
+def _for_user(snapshot: Snapshot, relation: Relation, table: str, query: Query) -> SearchResult:
+    spec, records = snapshot.schema.tables[table], list[tuple[str, Record]]()
+    if query.record is None:
+        person = Person(known_id(snapshot, table, query.id))
+    else:
+        records.append((table, record := parse_record(spec, query.record)))
+        if spec.refs:
+            user, item = map(record.get, spec.roles)
+            person = Person(user, [] if item is None else [item], context=record)
+        else:
+            attributes = dict.fromkeys(query.record) | record
+            person = Person(attributes.pop(str(spec.id), None), attributes=attributes)
+    found = recommended(snapshot, relation, relation.items, person, query)
+    results = results_of(snapshot, relation.items, query, found.hits)
+    if "explanation" in (query.include or ()):
+        for result, hit in zip(results, found.hits):
+            result["explanation"] = score_parts(snapshot, found, hit)
+    return SearchResult(results, records)
+
+
+def _asker(snapshot: Snapshot, table: str, query: Query, resolved: Resolved) -> Asker:
+    if query.positive or not snapshot.interactions.tables:
+        return Asker(())
+    records = [(table, key) for key in resolved.ids]
     for ref, owner in snapshot.schema.tables[table].refs.items():
-        sources += [(owner, record[ref]) for record in resolved.records if ref in record]
-    return np.concatenate([excluded, *(snapshot.links.seen(*source, target) for source in sources)])
+        records += [(owner, record[ref]) for record in resolved.records if ref in record]
+    return Asker(records)
 
 
 def _search_mode(
@@ -88,44 +108,3 @@ def _search_mode(
     fields = snapshot.model.tables[table].field_weights.keys()
     is_whole = query.record is None or 3 * len(fields & resolved.records[0]) > 2 * len(fields)
     return "in_distribution" if is_whole else "out_of_distribution"
-
-
-def _rank(
-    snapshot: Snapshot,
-    view: View,
-    target: str,
-    query: Query,
-    vector: Floats,
-    excluded: Ints,
-    mode: SearchMode,
-) -> list[Hit]:
-    spec = snapshot.schema.tables.get(target)
-    if spec is None and (query.filter or query.group_by or "record" in (query.include or ())):
-        raise BadInput("entities have no record to filter, group or include", "target")
-    where = snapshot.filters[target].compile(query.filter) if query.filter else None
-    if spec and query.group_by is not None:
-        check_comparable(spec, query.group_by)
-
-    def best(count: int) -> list[Hit]:
-        if query.group_by is None:
-            hits = view.top(vector, count, where, excluded, mode)
-        else:
-            hits = grouped(view, vector, count, where, excluded, query, mode)
-        return hits if query.min_score is None else [h for h in hits if h[0] >= query.min_score]
-
-    return diversified(best, query.k, query.diversity) if query.diversity else best(query.k)
-
-
-def _details(
-    snapshot: Snapshot, table: str, target: str, include: list[Any], resolved: Resolved, hit: Hit
-) -> dict[str, Any]:
-    _, key, segment, row = hit
-    details: dict[str, Any] = {}
-    if "record" in include:
-        details["record"] = {snapshot.schema.tables[target].id: key} | segment.record(row)
-    if "embedding" in include:
-        details["embedding"] = segment.vectors[row]
-    if "explanation" in include and resolved.shares is not None:
-        shares = zip(snapshot.model.tables[table].names, resolved.shares @ segment.vectors[row])
-        details["explanation"] = {name: float(share) for name, share in shares if share}
-    return details

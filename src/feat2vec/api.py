@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from shutil import copytree
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pydantic
 
@@ -19,10 +19,12 @@ from feat2vec.model.schema import Config
 from feat2vec.model.sources.typed import frame_records, plain
 from feat2vec.model.training.job import Job
 from feat2vec.model.training.options import Device, RunOptions
-from feat2vec.query import Query, keywords_of
+from feat2vec.query import Query, RankingKeys, RecommendQuery, keywords_of
 
 if TYPE_CHECKING:
     from feat2vec.service.index.snapshot import Snapshot
+
+Keys = TypeVar("Keys", bound=RankingKeys)
 
 
 class Model:
@@ -50,6 +52,8 @@ class Model:
     def embed(self, records: Any, table: str | None = None) -> Floats:
         """One unit vector for each dict or data frame row; zeros if nothing in it is known."""
         name, parsed = self._parse(records, table)
+        if self._trained.tables[name].uses_history and self._records is not None:
+            return self._snapshot.embed(name, parsed)
         return self._trained.tables[name].embed(parsed, stored=self._stored_vectors)
 
     def predict(self, records: Any, table: str | None = None) -> list[Any]:
@@ -62,11 +66,14 @@ class Model:
         """Takes the keys of `POST /similar`, and returns its results."""
         from feat2vec.service.search.similar import search
 
-        try:
-            checked = Query.model_validate(plain(query))
-        except pydantic.ValidationError as error:
-            raise first_problem(error) from None
-        return search(self._snapshot, checked).results
+        return search(self._snapshot, _checked(Query, query)).results
+
+    @keywords_of(RecommendQuery)
+    def recommend(self, **query: Any) -> list[dict[str, Any]]:
+        """Takes the keys of `POST /recommend`, and returns its results."""
+        from feat2vec.service.search.recommend import recommend
+
+        return recommend(self._snapshot, _checked(RecommendQuery, query)).results
 
     def save(self, path: str | Path, records: bool = True) -> None:
         """Writes a new model folder, by default with the records that `similar` searches."""
@@ -92,7 +99,7 @@ class Model:
 
     @cached_property
     def _index_folder(self) -> Path:
-        from feat2vec.service.index.files import write_index
+        from feat2vec.service.index.build import write_index
 
         if self._records is None:
             raise BadInput(
@@ -110,6 +117,13 @@ class Model:
         from feat2vec.service.index.files import open_index
 
         return open_index(self._index_folder, self._trained)
+
+
+def _checked(kind: type[Keys], query: dict[str, Any]) -> Keys:
+    try:
+        return kind.model_validate(plain(query))
+    except pydantic.ValidationError as error:
+        raise first_problem(error) from None
 
 
 def train(config: Config, tables: Mapping[str, Any] | None = None, device: Device = "cpu") -> Model:

@@ -176,18 +176,27 @@ def evaluate(
 def export(
     output: Annotated[Path, Argument(help="The folder to write to.")] = Path("export"),
     target: Annotated[str | None, Option(help="A table, or table.field.")] = None,
-    table: Annotated[str | None, Option(help="With --top-k: whose neighbours.")] = None,
+    table: Annotated[str | None, Option(help="With --top-k or --for: whose results.")] = None,
     top_k: Annotated[int | None, Option(min=1, max=1000, help="Neighbours, not vectors.")] = None,
+    purpose: Annotated[
+        Literal["similar", "recommend"],
+        Option("--for", help="With recommend: users' and items' vectors for inner products."),
+    ] = "similar",
     format: Literal["parquet", "csv", "numpy", "pgvector", "word2vec", "projector"] = "parquet",
 ) -> None:
     """Write vectors, or the top k of every record, to files."""
     from feat2vec import exporting
 
     snapshot = exporting.current_snapshot(_home().migrate())
-    if top_k is None:
-        paths = exporting.write_vectors(snapshot, target or table, output, format)
+    if top_k is not None:
+        recommends = purpose == "recommend"
+        paths = exporting.write_neighbours(
+            snapshot, table, target, top_k, output, format, recommends
+        )
+    elif purpose == "recommend":
+        paths = exporting.write_recommending_vectors(snapshot, table, target, output, format)
     else:
-        paths = exporting.write_neighbours(snapshot, table, target, top_k, output, format)
+        paths = exporting.write_vectors(snapshot, target or table, output, format)
     for path in paths:
         print(f"wrote {path}")
 

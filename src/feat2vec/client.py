@@ -12,19 +12,31 @@ import httpx
 import orjson
 
 from feat2vec.model.limits import LIMITS
-from feat2vec.query import Query, keywords_of
+from feat2vec.query import Query, RecommendQuery, keywords_of
 
 Record = Mapping[str, Any]
 Id = str | int
 Value = TypeVar("Value")
 
 
-class Result(TypedDict):
+class _Scored(TypedDict):
     id: str
     score: float
     record: NotRequired[dict[str, Any]]
     embedding: NotRequired[list[float]]
+
+
+class Result(_Scored):
     explanation: NotRequired[dict[str, float]]
+
+
+class Reason(TypedDict):
+    id: str | None
+    share: float
+
+
+class RecommendedItem(_Scored):
+    explanation: NotRequired[list[Reason]]
 
 
 class BulkResult(NamedTuple):
@@ -78,6 +90,13 @@ class Client:
 
     def similar_batch(self, queries: Iterable[Mapping[str, Any]]) -> list[list[Result]]:
         return self._run(_batched_requests("/similar/batch", "queries", queries, None, "results"))
+
+    @keywords_of(RecommendQuery)
+    def recommend(self, **query: Any) -> list[RecommendedItem]:
+        return self._run(_single_request("POST", "/recommend", query, "results"))
+
+    def recommend_batch(self, queries: Iterable[Mapping[str, Any]]) -> list[list[RecommendedItem]]:
+        return self._run(_batched_requests("/recommend/batch", "queries", queries, None, "results"))
 
     def embed(
         self, records: Iterable[Record], table: str | None = None
@@ -169,6 +188,17 @@ class AsyncClient:
     async def similar_batch(self, queries: Iterable[Mapping[str, Any]]) -> list[list[Result]]:
         return await self._run(
             _batched_requests("/similar/batch", "queries", queries, None, "results")
+        )
+
+    @keywords_of(RecommendQuery)
+    async def recommend(self, **query: Any) -> list[RecommendedItem]:
+        return await self._run(_single_request("POST", "/recommend", query, "results"))
+
+    async def recommend_batch(
+        self, queries: Iterable[Mapping[str, Any]]
+    ) -> list[list[RecommendedItem]]:
+        return await self._run(
+            _batched_requests("/recommend/batch", "queries", queries, None, "results")
         )
 
     async def embed(

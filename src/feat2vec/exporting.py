@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,14 @@ import orjson
 from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, listed, show
 from feat2vec.model.sources.typed import duckdb_connection
-from feat2vec.query import Query
+from feat2vec.query import Query, RecommendQuery
 from feat2vec.service.index import ann, versions
 from feat2vec.service.index.files import open_index
+from feat2vec.service.index.histories import Relation
+from feat2vec.service.index.segment import Segment
 from feat2vec.service.index.snapshot import Snapshot
+from feat2vec.service.search.person import Person, taste_of
+from feat2vec.service.search.recommend import recommend, relation_for
 from feat2vec.service.search.similar import search
 from feat2vec.service.store.home import Home
 from feat2vec.service.store.locks import locked
@@ -36,21 +40,73 @@ def write_vectors(snapshot: Snapshot, target: str | None, folder: Path, form: st
     folder.mkdir(parents=True, exist_ok=True)
     for name in snapshot.model.schema.searchable if target is None else [target]:
         paths += _VECTOR_WRITERS[form](
-            *_nonzero_vectors(snapshot, name), partial(_file, folder, name)
+            *_known_vectors(_segment(snapshot, name)), partial(_file, folder, name)
         )
     return paths
 
 
+def write_recommending_vectors(
+    snapshot: Snapshot, table: str | None, target: str | None, folder: Path, form: str
+) -> list[Path]:
+    """Users' and items' vectors whose inner product is the score of `/recommend`."""
+    relation = _relation(snapshot, table, target)
+    users = _segment(snapshot, relation.users)
+    nobody = taste_of(snapshot, relation, relation.items, Person())
+    items, ids = nobody.view.base.segment, users.ids(range(len(users)))
+    vectors = np.zeros((len(ids), items.vectors.shape[1]), np.float32)
+    if relation.recommender:
+        vectors[:] = relation.recommender.user_vector(*nobody.history, is_open=False).vector
+    for row, key in enumerate(ids):
+        if (own := taste_of(snapshot, relation, relation.items, Person(key)).vector) is not None:
+            vectors[row] = own
+    if not (known := vectors.any(axis=1)).all():
+        ids, vectors = list(compress(ids, known)), vectors[known]
+    folder.mkdir(parents=True, exist_ok=True)
+    write = _VECTOR_WRITERS[form]
+    name = f"{relation.users}-queries" if relation.users == relation.items else relation.users
+    return [
+        *write(ids, vectors, partial(_file, folder, name)),
+        *write(*_known_vectors(items), partial(_file, folder, relation.items)),
+    ]
+
+
+def _relation(snapshot: Snapshot, table: str | None, target: str | None) -> Relation:
+    relation, target = relation_for(snapshot, table, target)
+    if relation is None:
+        raise BadInput(f"--for recommend needs interactions that lead to {target}")
+    return relation
+
+
 def write_neighbours(
-    snapshot: Snapshot, table: str | None, target: str | None, k: int, folder: Path, form: str
+    snapshot: Snapshot,
+    table: str | None,
+    target: str | None,
+    k: int,
+    folder: Path,
+    form: str,
+    recommends: bool = False,
 ) -> list[Path]:
     if form not in ("parquet", "csv"):
         raise BadInput("--top-k writes --format parquet or csv")
+    if recommends:
+        relation = _relation(snapshot, table, target)
+        table, target = relation.users, relation.items
     table = snapshot.model.schema.table_named(table)
+    # A recommender also answers for a user of whom nothing is known.
+    recommends |= any(
+        each.recommender and each.users == table != target == each.items
+        for each in snapshot.relations
+    )
+    segment = _segment(snapshot, table)
+    rows = range(len(segment)) if recommends else np.flatnonzero(segment.known).tolist()
     ann.use_one_thread()
     columns: dict[str, list[Any]] = {"id": [], "rank": [], "neighbour": [], "score": []}
-    for key in _nonzero_vectors(snapshot, table)[0]:
-        results = search(snapshot, Query(table=table, id=key, target=target, k=k)).results
+    for key in segment.ids(rows):
+        if recommends:
+            found = recommend(snapshot, RecommendQuery(table=table, user=key, target=target, k=k))
+        else:
+            found = search(snapshot, Query(table=table, id=key, target=target, k=k))
+        results = found.results
         columns["id"] += [key] * len(results)
         columns["rank"] += range(1, len(results) + 1)
         columns["neighbour"] += [result["id"] for result in results]
@@ -72,11 +128,14 @@ def _file(folder: Path, name: str, suffix: str) -> Path:
     return folder / (re.sub(r"[^\w.-]", "_", name) + suffix)
 
 
-def _nonzero_vectors(snapshot: Snapshot, target: str) -> tuple[list[str], Floats]:
+def _segment(snapshot: Snapshot, target: str) -> Segment:
     if target not in snapshot.views:
         raise BadInput(f"{show(target)} has no vectors; these have: {listed(snapshot.views)}")
-    segment = snapshot.views[target].base.segment
-    rows = np.flatnonzero(segment.arrays["known"])
+    return snapshot.views[target].base.segment
+
+
+def _known_vectors(segment: Segment) -> tuple[list[str], Floats]:
+    rows = np.flatnonzero(segment.known)
     return segment.ids(rows.tolist()), segment.vectors[rows]
 
 

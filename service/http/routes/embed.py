@@ -19,7 +19,7 @@ async def embed(request: HotRequest, body: Records) -> Any:
     """A unit vector for each record, or null if the model knows none of its values."""
 
     def vectors(snapshot: Snapshot, table: str, records: list[Record]) -> Sequence[Any]:
-        matrix = snapshot.model.tables[table].embed(records, stored=snapshot.stored_vectors)
+        matrix = snapshot.embed(table, records)
         return [row if np.count_nonzero(row) else None for row in matrix]
 
     return await _for_each_record(request, body, "embedding", vectors)

@@ -1,0 +1,226 @@
+"""Searches one target: its base segment and its recent writes, less the rows that are deleted."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from feat2vec.model.arrays.types import AnyArray, Floats, Ints, Mask
+from feat2vec.service.index.ann import Candidates, SearchMode, Selection, Visible, best_with_ties
+from feat2vec.service.index.boosts import Bonus, Term
+from feat2vec.service.index.filters import Filter, both
+from feat2vec.service.index.segment import NONE, Segment
+
+Hit = tuple[float, str, Segment, int]
+"""A score, an id, and the segment and row of its record."""
+
+
+class Search(NamedTuple):
+    """Ids are hashes here."""
+
+    vector: Floats | None
+    """None ranks by the boosts alone."""
+    mode: SearchMode = "out_of_distribution"
+    where: Filter | None = None
+    excluded: Ints = NONE
+    """Sorted."""
+    only: Ints | None = None
+    """A few distinct ids to rank, in place of all."""
+    boosts: Sequence[Term] = ()
+    repeats: tuple[Ints, Floats] | None = None
+    """A few distinct ids, and what each gains for having been had before."""
+
+
+@dataclass(frozen=True)
+class LiveSegment:
+    """A segment with a mask that tombstones the rows deleted or overwritten since."""
+
+    segment: Segment
+    live: Mask
+    rankable: Mask | None
+    """Live rows of which something is known. None if that is every row."""
+
+    @classmethod
+    def of(cls, segment: Segment, live: Mask | None = None) -> "LiveSegment":
+        live = np.ones(len(segment), bool) if live is None else live
+        rankable = live & segment.known
+        return cls(segment, live, None if rankable.all() else rankable)
+
+    def live_without(self, id_hashes: Ints) -> Mask:
+        """A copy of `live` with these ids tombstoned."""
+        live = self.live.copy()
+        live[self.segment.find_all(id_hashes)] = False
+        return live
+
+    def locate(self, id_hashes: Ints) -> tuple[Ints, Ints]:
+        """The positions of those ids that have a live row here, and those rows."""
+        rows = self.segment.rows_of(id_hashes)
+        found = (rows >= 0).nonzero()[0]
+        found = found[self.live[rows[found]]]
+        return found, rows[found]
+
+    def top(self, search: Search, k: int) -> list[Hit]:
+        """The best k, in order if the segment is sorted, and otherwise with all that tie."""
+        segment, vector, hidden = self.segment, search.vector, len(search.excluded)
+        index, selection = segment.index, self._select(search.where)
+        visible = self._visible(search.excluded)
+        bonus = Bonus.of(segment, search.boosts) if search.boosts else None
+        is_ordered = False
+        if search.only is not None:
+            rows = segment.find_all(search.only)
+            rows = rows[_allowed(rows, selection, visible)]
+            scores = self._scores(vector, bonus, rows)
+        elif vector is None:
+            assert bonus is not None
+            rows, scores = self._best_by_bonus(bonus, k, selection, visible)
+        elif bonus is None and segment.is_sorted:
+            rows, scores = index.top(vector, k, selection, visible, hidden, search.mode)
+            is_ordered = True
+        elif bonus is not None and index.is_approximate and search.mode != "exact":
+            rows, scores = self._best_boosted(search, vector, bonus, k, visible)
+        else:
+            added = bonus and bonus.values
+            rows, scores = index.exact_candidates(vector, k, selection, visible, hidden, added)
+        if search.repeats is not None:
+            at, again = self.locate(search.repeats[0])
+            is_allowed = _allowed(again, selection, visible)
+            if search.only is not None:
+                is_allowed &= np.isin(again, rows)
+            at, again, is_ordered = at[is_allowed], again[is_allowed], False
+            others = ~np.isin(rows, again)
+            gained = self._scores(vector, bonus, again) + search.repeats[1][at]
+            rows, scores = np.append(rows[others], again), np.append(scores[others], gained)
+        if not is_ordered:
+            best = (
+                np.lexsort((rows, -scores))[:k] if segment.is_sorted else best_with_ties(scores, k)
+            )
+            rows, scores = rows[best], scores[best]
+        if bonus is None and segment.space is None:  # rounding can take a cosine past 1
+            scores = np.minimum(scores, 1)
+        found = rows.tolist()
+        return list(zip(scores.tolist(), segment.ids(found), repeat(segment), found))
+
+    def _select(self, where: Filter | None) -> Selection | None:
+        return None if where is None else self.segment.select(where.cache_key, where.predicate)
+
+    def _visible(self, excluded: Ints) -> Visible | None:
+        rankable, id_hashes = self.rankable, self.segment.hashes
+        if not len(excluded):
+            return None if rankable is None else rankable.take
+
+        def is_visible(rows: Ints) -> Mask:
+            own = id_hashes[rows]
+            shown: Mask = excluded.take(excluded.searchsorted(own), mode="clip") != own
+            return shown if rankable is None else shown & rankable[rows]
+
+        return is_visible
+
+    def _scores(self, vector: Floats | None, bonus: Bonus | None, rows: Ints) -> Floats:
+        scores = np.zeros(len(rows), np.float32) if bonus is None else bonus.values[rows]
+        if vector is not None:
+            scores += np.vecdot(self.segment.vectors.take(rows, axis=0), vector)
+        return scores
+
+    def _best_by_bonus(
+        self, bonus: Bonus, k: int, selection: Selection | None, visible: Visible | None
+    ) -> Candidates:
+        count = 4 * k if self.segment.is_sorted else len(self.segment)
+        while True:
+            rows = bonus.order[:count]
+            rows = rows[_allowed(rows, selection, visible)]
+            if len(rows) >= k or count >= len(self.segment):
+                return rows, bonus.values[rows]
+            count *= 8
+
+    def _best_boosted(
+        self, search: Search, vector: Floats, bonus: Bonus, k: int, visible: Visible | None
+    ) -> Candidates:
+        """The threshold algorithm. A row that a search did not return scores less than its last
+        result, so it needs a certain bonus to enter the top k. The next search is among the rows
+        that have this bonus, or goes deeper if those are hardly fewer."""
+        where, count, passed, rows = search.where, 4 * k + 20, 0, NONE
+        while True:
+            selection, hidden = self._select(where), len(search.excluded)
+            found, plain = self.segment.index.top(vector, count, selection, visible, hidden)
+            rows = np.union1d(rows, found)
+            scores = self._scores(vector, bonus, rows)
+            if len(found) < count:
+                return rows, scores
+            needed = float(np.partition(scores, -k)[-k] - plain[-1])
+            too_low = bisect_right(bonus.levels, needed)
+            if too_low == len(bonus.levels):
+                return rows, scores
+            if too_low > passed:
+                passed, where = too_low, both(search.where, bonus.above(bonus.levels[too_low - 1]))
+            else:
+                count *= 4
+
+
+def _allowed(rows: Ints, selection: Selection | None, visible: Visible | None) -> Mask:
+    allowed = np.ones(len(rows), bool) if selection is None else selection.mask[rows]
+    return allowed if visible is None else allowed & visible(rows)
+
+
+@dataclass(frozen=True)
+class View:
+    """One search target (a table, or a field's entities): the base segment from the index files,
+    and a recent segment with the writes since, which is searched by brute force."""
+
+    base: LiveSegment
+    recent: LiveSegment | None = None
+    _spaces: dict[str, "View"] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return sum(int(np.count_nonzero(part.live)) for part in self.parts)
+
+    @property
+    def parts(self) -> list[LiveSegment]:
+        return [self.recent, self.base] if self.recent else [self.base]
+
+    def in_space(self, space: str) -> "View":
+        """The same records, searched by other vectors."""
+        if (view := self._spaces.get(space)) is None:
+            *recent, base = (LiveSegment.of(p.segment.in_space(space), p.live) for p in self.parts)
+            view = self._spaces[space] = View(base, recent[0] if recent else None)
+        return view
+
+    def find(self, key: str) -> tuple[Segment, int] | None:
+        for part in (self.recent, self.base):
+            if part and (row := part.segment.find(key)) is not None and part.live[row]:
+                return part.segment, row
+        return None
+
+    def ids_of(self, id_hashes: Ints) -> dict[int, str]:
+        """The ids of the live records with these hashes."""
+        ids: dict[int, str] = {}
+        for part in self.parts:
+            found, rows = part.locate(id_hashes)
+            ids |= zip(id_hashes[found].tolist(), part.segment.ids(rows.tolist()))
+        return ids
+
+    def vectors_of(
+        self, id_hashes: Ints, base_rows: AnyArray | None = None
+    ) -> tuple[Floats, Mask | None]:
+        """These ids' vectors, and which of the ids exist, or None if all do. `base_rows` are their
+        rows in the base segment, which saves looking for them."""
+        base = self.base
+        if base_rows is not None and (self.recent is None or base.live[base_rows].all()):
+            return base.segment.vectors.take(base_rows, axis=0), None
+        vectors = np.zeros((len(id_hashes), base.segment.vectors.shape[1]), np.float32)
+        exists = np.zeros(len(id_hashes), bool)
+        for part in self.parts:
+            found, rows = part.locate(id_hashes)
+            vectors[found], exists[found] = part.segment.vectors.take(rows, axis=0), True
+        return vectors, None if exists.all() else exists
+
+    def top(self, search: Search, k: int) -> list[Hit]:
+        hits = self.base.top(search, k)
+        if self.recent:
+            hits += self.recent.top(search, k)
+            hits.sort(key=itemgetter(1))
+            hits.sort(key=itemgetter(0), reverse=True)
+        return hits[:k]
