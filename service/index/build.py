@@ -82,7 +82,7 @@ def _write_links(
 
 
 class _Builder:
-    """Adds each file to a snapshot once it is written, as later files are made from earlier ones."""
+    """Adds each file to a snapshot once it is written, as later files build on earlier ones."""
 
     def __init__(
         self,

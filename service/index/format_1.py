@@ -13,7 +13,7 @@ from feat2vec.service.index.interactions import Links, link_arrays
 
 def converted_links(folder: Path, schema: Schema) -> dict[str, Arrays]:
     """The `link_arrays` of each interactions table. Format 1 only says which records are linked,
-    so every table between the same users and items gets all those pairs, as likes without a time."""
+    so every table between the same users and items gets all those pairs, as untimed likes."""
     old, converted = map_arrays(folder / "links.safetensors"), {}
     for name, table in schema.tables.items():
         if table.refs:

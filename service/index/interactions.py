@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -50,6 +50,9 @@ class Links(NamedTuple):
     """32-bit hashes, which need only tell apart the rows of one pair."""
     times: AnyArray
     weights: Floats
+
+    def take(self, positions: AnyArray | slice) -> "Links":
+        return Links._make(column[positions] for column in self)
 
 
 class Grouped:
@@ -110,8 +113,7 @@ class Side:
         version, cached = self.version(owner, until), self._merged.get(owner)
         if cached and cached[0] == version:
             return cached[1]
-        span = self._grouped.span(owner)
-        links = Links(*(column[span] for column in self._base))
+        links = self._base.take(self._grouped.span(owner))
         if version:
             links = _edited(links, self.edits(owner, until))
             self._merged[owner] = version, links
@@ -123,10 +125,9 @@ def _edited(base: Links, edits: list[Edit]) -> Links:
     types = (np.int64, np.int32, np.float64, np.float32)
     new = Links(*map(np.array, zip(*latest.values()), types))
     is_stale = np.isin(base.others ^ base.keys, new.others ^ new.keys)
-    both = Links(*map(np.concatenate, zip(base, new)))
+    both = Links._make(np.concatenate(pair) for pair in zip(base, new))
     kept = np.flatnonzero(np.concatenate([~is_stale, new.weights != 0]))
-    order = kept[np.argsort(both.others[kept], kind="stable")]
-    return Links(*(column[order] for column in both))
+    return both.take(kept[np.argsort(both.others[kept], kind="stable")])
 
 
 @dataclass(frozen=True)
@@ -177,10 +178,11 @@ class Interactions:
         }
         # Erasures go first: an interaction that outlives one was written after it.
         erased = [row for c in changes if is_erasure(c, since) for row in self._erased(c)]
-        for name, (ref, other_ref), owner, other, *row in (*erased, *self._written(changes)):
+        rows = chain(erased, self._written(changes))
+        for name, (ref, other_ref), owner, other, key, time, weight in rows:
             number = next(_edit_numbers)
-            sides[name, ref].append(owner, Edit(number, other, *row))
-            sides[name, other_ref].append(other, Edit(number, owner, *row))
+            sides[name, ref].append(owner, Edit(number, other, key, time, weight))
+            sides[name, other_ref].append(other, Edit(number, owner, key, time, weight))
         return Interactions(self.tables, sides, next(_edit_numbers)), len(erased)
 
     def _erased(self, change: Change) -> Iterator[_Row]:
@@ -230,8 +232,8 @@ def read_links(table: Table, actor: str, rows: Rows) -> tuple[Ints, Links]:
         weights = event_weights(rows.columns[table.weight])
     keys = rows.keys.hashes.astype(np.int32)
     kept = slice(None) if weights.all() else weights != 0
-    links = Links(cached_hashes(rows.columns[other])[kept], keys[kept], times[kept], weights[kept])
-    return cached_hashes(rows.columns[actor])[kept], links
+    links = Links(cached_hashes(rows.columns[other]), keys, times, weights)
+    return cached_hashes(rows.columns[actor])[kept], links.take(kept)
 
 
 def link_arrays(table: Table, actor: str, actors: Ints, links: Links) -> Arrays:

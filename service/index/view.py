@@ -83,7 +83,7 @@ class LiveSegment:
         elif bonus is not None and index.is_approximate and search.mode != "exact":
             rows, scores = self._best_boosted(search, vector, bonus, k, visible)
         else:
-            added = bonus and bonus.values
+            added = None if bonus is None else bonus.values
             rows, scores = index.exact_candidates(vector, k, selection, visible, hidden, added)
         if search.repeats is not None:
             at, again = self.locate(search.repeats[0])

@@ -27,7 +27,7 @@ class Asker(NamedTuple):
     history: Ints = NONE
     """The hashes of the ids that the request says they have had."""
     is_actor: bool = False
-    """Where a table links to itself: whether to count only what they chose, and not who chose them."""
+    """Where a table links to itself: count only what they chose, and not who chose them."""
 
 
 class Restriction(NamedTuple):

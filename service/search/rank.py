@@ -44,7 +44,7 @@ def rank(
         raise BadInput("entities have no record to filter, group or include", "target")
     if keys.filter:
         where = both(search.where, snapshot.filters[target].compile(keys.filter))
-        search = Search(search.vector, search.mode, where, *search[3:])
+        search = search._replace(where=where)
     if spec and keys.group_by is not None:
         check_comparable(spec, keys.group_by)
 

@@ -9,6 +9,7 @@ from feat2vec.model.errors import BadInput, Feat2VecError, NotFound, listed, sho
 from feat2vec.model.inference.recommender import repeat_counts
 from feat2vec.model.records import Record, parse_record
 from feat2vec.query import RankingKeys, RawRecord, RecommendQuery
+from feat2vec.service.index.ann import SearchMode
 from feat2vec.service.index.boosts import POPULARITY, Term, popularity_ranks
 from feat2vec.service.index.histories import Relation
 from feat2vec.service.index.segment import NONE
@@ -65,7 +66,7 @@ def recommended(
     if weight and keys.excluded_tables is not True:
         items, counts = repeat_counts(taste.history.events)
         repeats = items, weight * counts
-    mode: Any = "exact" if keys.exact else "out_of_distribution"
+    mode: SearchMode = "exact" if keys.exact else "out_of_distribution"
     search = Search(taste.vector, mode, where, excluded, only, terms, repeats)
     return Recommended(rank(snapshot, target, taste.view, keys, search), taste, boosts, repeats)
 
@@ -137,7 +138,7 @@ def _person(
         parsed("history", target, item) if isinstance(item, dict) else parse_id_at("history", item)
         for item in query.history or ()
     ]
-    attributes, context = None, {}
+    attributes, context = None, Record()
     for key in ("record", "context", "field_weights") if relation is None else ():
         if getattr(query, key):
             raise BadInput(f"`{key}` describes a user, and no interactions lead to {target}", key)

@@ -59,7 +59,7 @@ def write_recommending_vectors(
     for row, key in enumerate(ids):
         if (own := taste_of(snapshot, relation, relation.items, Person(key)).vector) is not None:
             vectors[row] = own
-    if not (known := vectors.any(axis=1)).all():
+    if not (known := np.asarray(vectors.any(axis=1))).all():
         ids, vectors = list(compress(ids, known)), vectors[known]
     folder.mkdir(parents=True, exist_ok=True)
     write = _VECTOR_WRITERS[form]

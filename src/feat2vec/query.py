@@ -77,7 +77,7 @@ class RankingKeys(VersionedRequest):
     def _check_tables(cls, value: Any) -> Any:
         """In place of one error for each member of the union."""
         is_list = isinstance(value, list) and all(isinstance(name, str) for name in value)
-        if not (is_list or isinstance(value, bool)):
+        if not (is_list or isinstance(value, bool | None)):
             raise ValueError("expected true, false or a list of interaction tables")
         return value
 

@@ -35,14 +35,17 @@ def test_embed_gives_the_vector_that_is_searched_and_that_python_gives(shop, sho
 def test_unknown_and_missing_values(shop):
     records = [
         {"brand": "brand0x0"},
-        {"brand": "brand0x0", "tags": ["novel"], "title": "", "price": None},
-        {"brand": "novel", "tags": [], "in_stock": True},
+        {"brand": "brand0x0", "tags": [], "title": "", "price": None},
+        {"brand": "novel"},
+        {"tags": [], "in_stock": True},
     ]
-    plain, padded, empty = shop.ask("POST", "/embed", {"records": records})["data"]
-    assert padded == plain | {"index": 1, "unknown": {"tags": ["novel"]}}
-    assert empty == {"index": 2, "embedding": None, "unknown": {"brand": ["novel"]}}
-    assert shop.ask("POST", "/similar", {"record": records[1]})["unknown"] == {"tags": ["novel"]}
-    assert "knows none" in shop.ask("POST", "/similar", {"record": records[2]}, 422)["message"]
+    plain, padded, novel, empty = shop.ask("POST", "/embed", {"records": records})["data"]
+    assert padded == plain | {"index": 1}
+    assert novel["unknown"] == {"brand": ["novel"]}
+    assert np.linalg.norm(novel["embedding"]) == pytest.approx(1, abs=1e-6)
+    assert empty == {"index": 3, "embedding": None, "unknown": {}}
+    assert shop.ask("POST", "/similar", {"record": records[2]})["unknown"] == {"brand": ["novel"]}
+    assert "knows none" in shop.ask("POST", "/similar", {"record": records[3]}, 422)["message"]
 
 
 def test_every_form_of_query_matches_brute_force(shop, vectors):
@@ -50,10 +53,15 @@ def test_every_form_of_query_matches_brute_force(shop, vectors):
     assert shop.ids(id="i5") == brute_force(vectors, own, leave_out=["i5"])
     assert shop.ids(record=ITEMS["i5"], exact=True) == shop.ids(id="i5")
     assert shop.ids(vector=(own * 1e30).tolist(), k=3) == brute_force(vectors, own, 3)
-    basket = (vectors["i1"] + vectors["i2"]) / 2 - vectors["i7"]
+    basket = vectors["i1"] + vectors["i2"] - vectors["i7"]
     assert shop.ids(positive=["i1", ITEMS["i2"]], negative=["i7"]) == brute_force(
         vectors, basket, leave_out=["i1", "i2", "i7"]
     )
+
+
+def test_one_negative_does_not_outweigh_ten_positives(shop):
+    positive = [f"i{number}" for number in range(0, 60, data.AISLES)]
+    assert set(map(data.aisle, shop.ids(positive=positive, negative=["i60"]))) == {0}
 
 
 def test_exclude_min_score_and_k(shop):
@@ -110,6 +118,13 @@ def test_diversity_spreads_the_results(shop, vectors):
     plain, varied = shop.ids(id="i5"), shop.ids(id="i5", diversity=0.7)
     assert (varied[0], len(set(varied))) == (plain[0], 10)
     assert likeness(varied) < likeness(plain) - 0.05
+
+
+def test_diversity_gets_past_fifty_copies_of_the_best():
+    copies = [data.item(5) | {"id": f"copy{number}"} for number in range(50)]
+    model = feat2vec.train(data.catalogue([*data.items(100), *copies], epochs=2))
+    found = [result["id"] for result in model.similar(id="i5", diversity=1)]
+    assert len(found) == 10 and sum(key.startswith("copy") for key in found) == 1
 
 
 def test_a_batch_answers_like_single_queries(shop):
