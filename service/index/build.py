@@ -47,6 +47,7 @@ def write_index(
         builder = _Builder(draft, model, imported, dataset, links)
         for name in users_last(model, model.schema.searchable):
             builder.add_table(name)
+        builder.add_recommenders()
         for name in model.tables:
             builder.add_entities(name, earlier)
         if builder.to_index:  # in a subprocess, as the OpenMP threads of FAISS and torch conflict
@@ -114,8 +115,18 @@ class _Builder:
                 path = files.histories_path(self._folder, relation)
                 save_arrays(path, history_arrays(relation, snapshot.writable, self._links, segment))
                 files.add_histories(snapshot, relation, map_arrays(path))
-                if relation.recommender:
-                    self._add_space(relation, segment)
+
+    def add_recommenders(self) -> None:
+        """Each one's item vectors and users' queries. Recall is tuned on a sample of the latter."""
+        for relation in self._snapshot.relations:
+            if relation.recommender:
+                base = self._snapshot.views[relation.items].base.segment
+                items = concatenate_segments(self._space_parts(relation, base))
+                view = View(LiveSegment.of(Segment(base.arrays | items)))
+                users = concatenate_segments(self._query_parts(relation, view))
+                save_arrays(files.queries_path(self._folder, relation), users)
+                probes = users["vectors"][:: len(users["vectors"]) // TUNING_QUERIES + 1]
+                self._save(files.space_path(self._folder, relation), items, probes, with_hnsw=False)
 
     def add_entities(self, name: str, earlier: Path | None) -> None:
         table = self._model.tables[name]
@@ -140,16 +151,24 @@ class _Builder:
         self._save(path, arrays | hash_order(arrays["hashes"]), probes, with_hnsw)
         return path
 
-    def _add_space(self, relation: Relation, items: Segment) -> None:
-        def parts() -> Iterator[Arrays]:
-            counts = items.arrays[relation.counts_key]
-            for ids, records in self._chunks(relation.items):
-                yield self._snapshot.space_arrays(relation, ids, records, counts[: len(ids)])
-                counts = counts[len(ids) :]
+    def _space_parts(self, relation: Relation, items: Segment) -> Iterator[Arrays]:
+        counts = items.arrays[relation.counts_key]
+        for ids, records in self._chunks(relation.items):
+            yield self._snapshot.space_arrays(relation, ids, records, counts[: len(ids)])
+            counts = counts[len(ids) :]
 
-        arrays = concatenate_segments(parts())
-        probes = self._user_queries(relation, Segment(items.arrays | arrays))
-        self._save(files.space_path(self._folder, relation), arrays, probes, with_hnsw=False)
+    def _query_parts(self, relation: Relation, items: View) -> Iterator[Arrays]:
+        recommender = relation.recommender
+        assert recommender
+        users = self._snapshot.views[relation.users].base.segment
+        attributes = users.arrays.get(relation.attributes_key)
+        for rows in chain([[]], chunked(range(len(users)))):
+            vectors = np.zeros((len(rows), recommender.width), np.float32)
+            for vector, row, key in zip(vectors, rows, users.ids(rows)):
+                history = self._snapshot.history(relation, key, items)
+                own = None if attributes is None else attributes[row]
+                vector[:] = recommender.user_vector(*history, False, own).vector
+            yield {"vectors": vectors}
 
     def _save(self, path: Path, arrays: Arrays, probes: Floats, with_hnsw: bool) -> None:
         save_arrays(path, arrays | {"probes": probes})
@@ -163,26 +182,15 @@ class _Builder:
         for keyed in chain([[]], chunked(rows.take(rows.keys.order).keyed())):
             yield [key for key, _ in keyed], [record for _, record in keyed]
 
-    def _sample(self, name: str) -> Iterator[tuple[str, Record]]:
-        rows = self._dataset[name]
-        return rows.take(np.arange(0, len(rows), len(rows) // TUNING_QUERIES + 1)).keyed()
-
     def _likeness_queries(self, name: str) -> Floats:
         """Sample queries for tuning recall: whole records and single fields."""
         table, spec = self._model.tables[name], self._model.schema.tables[name]
-        records = [] if spec.refs else [r | {str(spec.id): key} for key, r in self._sample(name)]
+        rows = self._dataset[name]
+        sample = rows.take(np.arange(0, len(rows), len(rows) // TUNING_QUERIES + 1)).keyed()
+        records = [] if spec.refs else [record | {str(spec.id): key} for key, record in sample]
         fields = table.field_vectors(records)
         singles = [fields[at % len(fields), at] for at in range(len(records))]
         return np.vstack([table.embed(records[::2]), *map(unit, singles)])
-
-    def _user_queries(self, relation: Relation, items: Segment) -> Floats:
-        """Sample queries for tuning recall: what real users ask."""
-        assert relation.recommender
-        view, queries = View(LiveSegment.of(items)), [items.vectors[:0]]
-        for key, record in self._sample(relation.users):
-            history = self._snapshot.history(relation, key, view)
-            queries.append(relation.recommender.user_vector(*history, False, record).vector)
-        return np.vstack(queries)
 
 
 def _suits_hnsw(rows: Rows) -> bool:

@@ -2,7 +2,7 @@
 
 `base.json` is its manifest. Each target (a table, or a field's entities) has one segment file, and
 each interactions table a file of links. Each relation has a file of histories and, if it has a
-recommender, one of its items' vectors.
+recommender, one of its items' vectors and one of its users' queries.
 """
 
 import subprocess
@@ -57,6 +57,10 @@ def open_index(folder: Path, model: TrainedModel) -> Snapshot:
             add_histories(snapshot, relation, history_arrays(relation, imported, links, items))
         if relation.recommender:
             items.open_space(relation.name, space_path(folder, relation))
+            users = snapshot.views[relation.users].base.segment
+            users.arrays[relation.queries_key] = map_arrays(queries_path(folder, relation))[
+                "vectors"
+            ]
     return snapshot
 
 
@@ -93,6 +97,10 @@ def histories_path(folder: Path, relation: Relation) -> Path:
 
 def space_path(folder: Path, relation: Relation) -> Path:
     return folder / f"recommending-{relation.name.removeprefix('$')}.safetensors"
+
+
+def queries_path(folder: Path, relation: Relation) -> Path:
+    return folder / f"queries-{relation.name.removeprefix('$')}.safetensors"
 
 
 def run_module(module: str, *arguments: object) -> None:

@@ -44,6 +44,11 @@ class Relation:
         """The users' array with the recommender's vectors of their attributes."""
         return f"{self.name}/attributes"
 
+    @cached_property
+    def queries_key(self) -> str:
+        """The array of the users' base segment with the query of each, as of the index build."""
+        return f"{self.name}/queries"
+
     def strengths(self, events: Events) -> Floats:
         """How much each event counts in a mean of liked items."""
         is_like = events.weights > 0
@@ -80,6 +85,7 @@ class Histories:
     def __init__(self, relation: Relation, arrays: Arrays, items: Segment) -> None:
         self.relation, self._grouped = relation, Grouped(arrays)
         self._columns = [arrays[name] for name in ("items", "tables", "times", "weights")]
+        self._rows, self._times = arrays["items"], arrays["times"]
         self._has_strays, self._hashes = bool(len(arrays["strays"])), items.hashes
         if self._has_strays:
             self._hashes = np.concatenate([items.hashes, arrays["strays"]])
@@ -88,23 +94,44 @@ class Histories:
     def latest(self, user: int, interactions: Interactions, items: View) -> History:
         """The last `MAX_HISTORY` events of the user with this hash, less those whose item is not
         in `items`."""
-        version, rows = 0, None
-        for key in self.relation.actors.items():
-            version = max(version, interactions.sides[key].version(user, interactions.until))
-        if version:
+        rows = None
+        if version := self._version(user, interactions):
             cached = self._edited.get(user)
             if cached is None or cached[0] != version:
                 cached = self._edited[user] = version, self._with_edits(user, interactions)
             events = cached[1]
         else:
-            span = self._grouped.span(user)
-            events, rows = self._stored(slice(max(span.start, span.stop - MAX_HISTORY), span.stop))
+            events, rows = self._stored(self._latest_span(user))
             if self._has_strays and rows.max(initial=0) >= len(items.base.segment):
                 rows = None
         vectors, is_found = items.vectors_of(events.items, rows)
         if is_found is None:
             return History(events, vectors)
         return History(events.take(is_found.nonzero()[0]), vectors[is_found])
+
+    def last_time_as_built(
+        self, user: int, interactions: Interactions, items: View
+    ) -> float | None:
+        """The time of the user's last event. None if there is none, or if their history or any of
+        its items may have changed since the index build."""
+        span = self._latest_span(user)
+        if span.start == span.stop or self._version(user, interactions):
+            return None
+        if items.recent is not None:
+            rows, live = self._rows[span], items.base.live
+            if (self._has_strays and rows.max() >= len(live)) or not live[rows].all():
+                return None
+        return float(self._times[span.stop - 1])
+
+    def _version(self, user: int, interactions: Interactions) -> int:
+        version = 0
+        for key in self.relation.actors.items():
+            version = max(version, interactions.sides[key].version(user, interactions.until))
+        return version
+
+    def _latest_span(self, user: int) -> slice:
+        span = self._grouped.span(user)
+        return slice(max(span.start, span.stop - MAX_HISTORY), span.stop)
 
     def _stored(self, positions: slice | Ints) -> tuple[Events, AnyArray]:
         """Events of the index files, and their items' rows in the base segment."""
@@ -121,7 +148,7 @@ class Histories:
             own = np.isin(links.others, touched)
             table = self.relation.tables.index(name)
             parts.append(events_of(links.others[own], table, links.times[own], links.weights[own]))
-        is_touched = np.isin(self._hashes.take(self._columns[0][span]), touched)
+        is_touched = np.isin(self._hashes.take(self._rows[span]), touched)
         kept, _ = self._stored(span.start + np.flatnonzero(~is_touched)[-MAX_HISTORY:])
         events = Events.joined([kept, Events.joined(parts).consolidated()[0]])
         return events.take(np.argsort(events.times, kind="stable")[-MAX_HISTORY:])

@@ -15,6 +15,9 @@ from feat2vec.service.index.boosts import Bonus, Term
 from feat2vec.service.index.filters import Filter, both
 from feat2vec.service.index.segment import NONE, Segment
 
+ROWS_SCORED_PER_RESULT = 100
+"""Brute force scores about so many rows in the time that FAISS takes for one more result."""
+
 Hit = tuple[float, str, Segment, int]
 """A score, an id, and the segment and row of its record."""
 
@@ -141,11 +144,12 @@ class LiveSegment:
     ) -> Candidates:
         """The threshold algorithm. A row that a search did not return scores less than its last
         result, so it needs a certain bonus to enter the top k. The next search is among the rows
-        that have this bonus, or goes deeper if those are hardly fewer."""
+        that have this bonus, or goes deeper if those are hardly fewer, until a scan is cheaper."""
         where, count, passed, rows = search.where, 4 * k + 20, 0, NONE
+        index, hidden = self.segment.index, len(search.excluded)
         while True:
-            selection, hidden = self._select(where), len(search.excluded)
-            found, plain = self.segment.index.top(vector, count, selection, visible, hidden)
+            selection = self._select(where)
+            found, plain = index.top(vector, count, selection, visible, hidden)
             rows = np.union1d(rows, found)
             scores = self._scores(vector, bonus, rows)
             if len(found) < count:
@@ -156,8 +160,10 @@ class LiveSegment:
                 return rows, scores
             if too_low > passed:
                 passed, where = too_low, both(search.where, bonus.above(bonus.levels[too_low - 1]))
-            else:
-                count *= 4
+                continue
+            count *= 4
+            if count * ROWS_SCORED_PER_RESULT > (selection.count if selection else len(self.live)):
+                return index.exact_candidates(vector, k, selection, visible, hidden, bonus.values)
 
 
 def _allowed(rows: Ints, selection: Selection | None, visible: Visible | None) -> Mask:

@@ -67,11 +67,20 @@ def taste_of(
     target: str,
     person: Person,
     factors: Mapping[str, float] | None = None,
+    with_history: bool = False,
 ) -> Taste:
-    """`factors` are the query's `field_weights`."""
+    """`factors` are the query's `field_weights`. Unless `with_history`, the result may lack the
+    history and its shares."""
     if relation is None or (recommender := relation.recommender) is None:
         return _by_likeness(snapshot, relation, target, person, factors)
     view = snapshot.views[target].in_space(relation.name)
+    is_plain = not (
+        with_history or factors or person.history or person.attributes or person.context
+    )
+    if is_plain and (
+        known := _without_computing(snapshot, relation, recommender, view, person.user)
+    ):
+        return known
     visit = _visit(snapshot, target, view, recommender, person.history)
     stored = _stored(snapshot, relation, view, person)
     history, is_open = _continued(snapshot, recommender, stored, visit)
@@ -82,10 +91,46 @@ def taste_of(
     vector, shares = recommender.user_vector(
         *history, is_open, attributes, person.context, history_factor
     )
-    if np.count_nonzero(vector) == 1:  # the weight of popularity
+    if _is_only_popularity(vector):
         return Taste(view, None, "popular", history, shares, visit)
     basis: Basis = "history" if len(shares) and history_factor else "attributes"
     return Taste(view, vector, basis, history, shares, visit)
+
+
+def _without_computing(
+    snapshot: Snapshot, relation: Relation, recommender: Recommender, view: View, user: str | None
+) -> Taste | None:
+    """The user's query from the index files, if nothing that it is made of has changed."""
+    nothing = _stored(snapshot, None, view, Person())
+    if user is None:
+        return Taste(view, None, "popular", nothing, NO_EVENTS.weights, _NO_VISIT)
+    users, histories = snapshot.views[relation.users].base, snapshot.histories[relation]
+    if (row := users.segment.find(user)) is None or not users.live[row]:
+        return None
+    last = histories.last_time_as_built(int(users.segment.hashes[row]), snapshot.interactions, view)
+    if last is None or last >= _basket_opened(snapshot, recommender):
+        return None
+    vector = users.segment.arrays[relation.queries_key][row]
+    if _is_only_popularity(vector):
+        return None
+    return Taste(view, vector, "history", nothing, NO_EVENTS.weights, _NO_VISIT)
+
+
+def _is_only_popularity(vector: Floats) -> bool:
+    return bool(np.count_nonzero(vector) == 1)
+
+
+def _has_baskets(recommender: Recommender) -> bool:
+    return recommender.group.is_timed and recommender.settings.has_baskets
+
+
+def _basket_opened(snapshot: Snapshot, recommender: Recommender) -> float:
+    """The time from which stored events belong to a basket that is still being filled."""
+    if not _has_baskets(recommender):
+        return np.inf
+    tables = (snapshot.schema.tables[name] for name in recommender.tables)
+    is_dated = all(table.is_dated for table in tables if table.time)
+    return time.time() - OPEN_BASKET_SECONDS if is_dated else NEWEST
 
 
 def _stored(snapshot: Snapshot, relation: Relation | None, view: View, person: Person) -> History:
@@ -129,15 +174,9 @@ def _continued(
 ) -> tuple[History, bool]:
     """The stored history followed by the visit, and whether its last basket is still open."""
     (events, vectors), is_timed = stored, recommender.group.is_timed
-    in_baskets, is_open = is_timed and recommender.settings.has_baskets, False
-    if in_baskets and len(events.times):
-        tables = (snapshot.schema.tables[name] for name in recommender.tables)
-        is_dated = all(table.is_dated for table in tables if table.time)
-        opened = time.time() - OPEN_BASKET_SECONDS if is_dated else NEWEST
-        if is_open := bool(events.times[-1] >= opened):
-            events = events._replace(
-                times=np.where(events.times < opened, events.times, REQUEST_TIME)
-            )
+    in_baskets, opened = _has_baskets(recommender), _basket_opened(snapshot, recommender)
+    if is_open := bool(len(events.times) and events.times[-1] >= opened):
+        events = events._replace(times=np.where(events.times < opened, events.times, REQUEST_TIME))
     if visit.vectors is not None and (size := len(visit.items)):
         times = np.full(size, REQUEST_TIME if is_timed else -np.inf)
         if not in_baskets:

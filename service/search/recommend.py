@@ -41,7 +41,7 @@ def recommend(snapshot: Snapshot, query: RecommendQuery) -> SearchResult:
         for result, reasons in zip(results, _reasons(snapshot, taste, hits)):
             result["explanation"] = reasons
     unknown = {"history": taste.visit.unknown} if taste.visit.unknown else {}
-    has_stored_events = len(taste.shares) > len(taste.visit.items)
+    has_stored_events = taste.basis == "history" and not person.history
     is_doubtful = person.user is not None and not has_stored_events
     if is_doubtful and not (relation and is_known(snapshot, relation.users, str(person.user))):
         unknown["user"] = [str(person.user)]
@@ -51,7 +51,10 @@ def recommend(snapshot: Snapshot, query: RecommendQuery) -> SearchResult:
 def recommended(
     snapshot: Snapshot, relation: Relation | None, target: str, person: Person, keys: RankingKeys
 ) -> Recommended:
-    taste = taste_of(snapshot, relation, target, person, keys.field_weights)
+    weight = relation.recommender.settings.repeat_weight if relation and relation.recommender else 0
+    may_repeat = bool(weight) and keys.excluded_tables is not True
+    with_history = may_repeat or "explanation" in (keys.include or ())
+    taste = taste_of(snapshot, relation, target, person, keys.field_weights, with_history)
     boosts, visited = boosts_of(snapshot, target, keys), taste.visit.ids
     users = [(relation.users, person.user)] if relation and person.user is not None else []
     asker = Asker(users, np.fromiter(visited, np.int64) if visited else NONE, is_actor=True)
@@ -62,8 +65,7 @@ def recommended(
         only = NONE
     elif taste.vector is None and relation is not None:
         terms = [*boosts, _popularity(snapshot, relation)]
-    weight = relation.recommender.settings.repeat_weight if relation and relation.recommender else 0
-    if weight and keys.excluded_tables is not True:
+    if may_repeat:
         items, counts = repeat_counts(taste.history.events)
         repeats = items, weight * counts
     mode: SearchMode = "exact" if keys.exact else "out_of_distribution"

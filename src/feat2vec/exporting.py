@@ -55,7 +55,7 @@ def write_recommending_vectors(
     items, ids = nobody.view.base.segment, users.ids(range(len(users)))
     vectors = np.zeros((len(ids), items.vectors.shape[1]), np.float32)
     if relation.recommender:
-        vectors[:] = relation.recommender.user_vector(*nobody.history, is_open=False).vector
+        vectors[:, snapshot.model.schema.model.dim] = 1  # the query that ranks by popularity
     for row, key in enumerate(ids):
         if (own := taste_of(snapshot, relation, relation.items, Person(key)).vector) is not None:
             vectors[row] = own

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import feat2vec
+from feat2vec.model.arrays.files import checksums
 from tests import data
 from tests.programs import Site
 from tests.released import record
@@ -55,3 +57,19 @@ def test_a_home_opens_whole_rolls_back_and_trains_on(release, kind, request):
     seen = {like["item"] for like in data.likes(2, record.ITEMS, 6) if like["user"] == "u1"}
     stored = {key for key, values in before["served"]["records"].items() if values}
     assert set(unseen) == stored - seen - {"i100", "i101"}
+
+
+def test_a_saved_model_of_format_1_keeps_its_interactions(release):
+    """A saved model is a model folder with its index as `catalogue`."""
+    home = release / "sqlite/home"
+    served = json.loads((release / "expected.json").read_text())["sqlite"]["served"]
+    folder = home / "models" / served["model"]
+    next((home / "indexes" / served["model"]).iterdir()).rename(folder / "catalogue")
+    files, model = checksums(folder), feat2vec.load(folder)
+    results = approximately(served["searches"][-1])
+    assert model.similar(**record.SEARCHES[-1]) == results
+    assert model.recommend(user="u1") == results
+    by_likeness = model.similar(table="items", positive=["i1", "i2"])
+    assert model.recommend(history=["i1", "i2"]) == approximately(by_likeness)
+    assert model.recommend(k=1)[0]["score"] > 0.9
+    assert checksums(folder) == files

@@ -302,6 +302,14 @@ def test_a_patched_item_keeps_its_score(store):
     assert ask(store, user="u7")["results"] == before
 
 
+def test_a_changed_item_changes_the_taste_of_those_who_had_it(store):
+    before, key = ask(store, user="u7")["results"], stored("u7")[0][1]["item"]
+    store.put(data.item(1004) | {"id": key})
+    assert ask(store, user="u7")["results"] != before
+    store.put(ITEMS[key])
+    assert ask(store, user="u7")["results"] == before
+
+
 def test_a_users_likeness_vector_is_current(store):
     def embedded(table, *records):
         rows = store.ask("POST", "/embed", {"table": table, "records": records})["data"]
