@@ -9,14 +9,13 @@ import torch
 from feat2vec.model.extractors.sums import RowSum
 from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.towers import Tower
-from feat2vec.model.training.agreement import Agreement
 
 NOISE_WEIGHT = 0.1
 TEXT_WEIGHT, TEXT_WEIGHT_PER_LIFT, MAX_TEXT_WEIGHT = 1.0, 6.0, 3.0
 """A text that determines the record's other fields, as a product's name does, weighs more."""
-RELATIVE_SLACK = 0.1
+RELATIVE_SLACK = 0.03
 """A field's slack in pooling, as a share of its vectors' mean squared length."""
-UNKNOWN_WORD, UNKNOWN_CATEGORY = 0.5, 0.3
+UNKNOWN_WORD, UNKNOWN_CATEGORY = 0.5, 0.15
 """The length of an unknown token's vector, relative to a known one's."""
 
 ID_WEIGHT = 0.7
@@ -28,16 +27,16 @@ TRAINED_SLACK = 3.0
 """With trained id rows, the rows of rare values stay short, and so count less."""
 
 
-def weigh_for_likeness(tower: Tower, agreements: Mapping[str, Agreement]) -> None:
+def weigh_for_likeness(tower: Tower, text_lifts: Mapping[str, float]) -> None:
     table = tower.encoding.table
     weights = dict.fromkeys([*table.embedded, *table.refs], 1.0)
-    for name, field in table.embedded.items():
+    for name in table.embedded:
         if table.refs:  # without a label, only the recommender learns from context
             weights[name] = CONTEXT_WEIGHT / len(table.embedded) ** 0.5 if table.label else 0.0
         elif name in tower.noise:
             weights[name] = NOISE_WEIGHT
-        elif field.is_bag_of_words and name in agreements:
-            lift = agreements[name].lift
+        elif name in text_lifts:
+            lift = text_lifts[name]
             weights[name] = round(
                 min(TEXT_WEIGHT + TEXT_WEIGHT_PER_LIFT * lift, MAX_TEXT_WEIGHT), 2
             )

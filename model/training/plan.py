@@ -15,7 +15,7 @@ from feat2vec.model.network.sequences import Sequences
 from feat2vec.model.network.towers import to_array
 from feat2vec.model.schema import InteractionGroup, Schema
 from feat2vec.model.training import field_weights, initialisation, taste
-from feat2vec.model.training.agreement import measure_agreement, noise_fields
+from feat2vec.model.training.agreement import measure_agreement
 from feat2vec.model.training.objectives import Objective
 from feat2vec.model.training.objectives.hidden_field import HiddenField
 from feat2vec.model.training.objectives.interactions import Interactions, default_settings
@@ -150,13 +150,12 @@ class Plan:
             field_weights.weigh_for_likeness(tower, {})
             self.lr_scales |= initialisation.init_for_label(tower, data)
         else:
-            agreements = {}
+            text_lifts: dict[str, float] = {}
             if len(data.table.embedded) > 1 and not data.table.refs:
                 choices = self.choices(name)
                 choosers = None if choices is None else choices.T.tocsr()
-                agreements = measure_agreement(tower.encoding, data, choosers)
-            tower.noise = noise_fields(tower.encoding, agreements)
-            field_weights.weigh_for_likeness(tower, agreements)
+                text_lifts, tower.noise = measure_agreement(tower.encoding, data, choosers)
+            field_weights.weigh_for_likeness(tower, text_lifts)
             self.lr_scales |= initialisation.init_for_likeness(tower, data, self._uses_nce(name))
         if data.table.id in tower.extractors:
             field_weights.weigh_id(tower, taste.ID_WEIGHT)

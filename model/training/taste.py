@@ -17,22 +17,22 @@ from feat2vec.model.network.towers import Tower, to_array
 from feat2vec.model.training.field_weights import typical_lengths, weigh_id
 from feat2vec.model.training.ridge import ridge
 
-RANK = 40
+RANK = 32
 """The dimensions of taste, in a table with attributes."""
 DEGREE_SMOOTHING = 5
 """Added to each count, so that a few users of rare items do not get an axis of their own."""
 POWER_ITERATIONS = 8
 HALF_TRUSTED = 12
 """An item that n users chose has n / (n + this) of its taste in its id row."""
-ID_WEIGHT = 1.8
+ID_WEIGHT = 1.3
 """The weight of a best-seller's own taste, relative to all its attributes together."""
-PREDICTED_ITEM_TASTE, PREDICTED_USER_TASTE = 0.9, 2.5
+PREDICTED_ITEM_TASTE, PREDICTED_USER_TASTE = 1.0, 2.5
 """The length of the taste that attributes predict, relative to that of their content."""
-REWEIGHT = 0.5
+REWEIGHT = 0.4
 """A field's weight grows by this power of how much the taste lengthens its vectors."""
 HISTORY_WEIGHT = 2.0
 """In a user's vector, the weight of their history relative to all their attributes together."""
-RIDGE_PENALTY = 1.0
+RIDGE_PENALTY = 1.3
 MAX_EXAMPLES = 100_000
 
 
@@ -44,10 +44,12 @@ def add_item_taste(tower: Tower, data: Encoded, choices: Matrix) -> None:
     if not choices.nnz:
         tower.rows(name).data.zero_()
         return
-    tastes = correspondence_analysis(choices, min(RANK, tower.dim) if has_attributes else tower.dim)
+    tastes = correspondence_analysis(
+        choices, min(RANK, tower.dim // 2) if has_attributes else tower.dim
+    )
     axes = np.eye(tower.dim, dtype=np.float32)
     if has_attributes:
-        axes = _aligned_axes(tower, data, tastes, trust)
+        axes = _free_axes(tower, data, tastes.shape[1])
         if not data.table.label:  # a label's head was fitted to these rows as they are
             _add_predicted(tower, data, tastes, trust, axes, PREDICTED_ITEM_TASTE)
         # Pooling with a slack of 1 shortens a row of this length to `trust`.
@@ -105,14 +107,11 @@ def _examples(trust: Floats) -> AnyArray:
     return np.sort(best[trust[best] > 0])
 
 
-def _aligned_axes(tower: Tower, data: Encoded, tastes: Floats, trust: Floats) -> Floats:
-    """The rotation that lays tastes closest to their items' content (orthogonal Procrustes). One
-    item's content then agrees with another's taste for a reason, and not by chance."""
-    rows = _examples(trust)
-    content = tower.all_records({name: data.bags[name] for name in data.table.embedded}, rows)
-    products = (tastes[rows] * trust[rows, None]).T @ to_array(content)
-    left, _, right = np.linalg.svd(products, full_matrices=False)
-    return np.asarray(left @ right)
+def _free_axes(tower: Tower, data: Encoded, count: int) -> Floats:
+    """The directions that content uses least. Taste goes there, so that the two hardly mix."""
+    rows = np.arange(0, len(data), len(data) // MAX_EXAMPLES + 1)
+    content = to_array(tower.all_records({n: data.bags[n] for n in data.table.embedded}, rows))
+    return np.ascontiguousarray(np.linalg.eigh(content.T @ content)[1][:, :count].T)
 
 
 def _add_predicted(

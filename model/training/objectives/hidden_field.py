@@ -23,7 +23,7 @@ MARGIN = 0.4
 FREQUENCY_BIAS = 0.5
 """The weight of the log-frequency bias, which makes cosines partly reflect a value's frequency."""
 DISTINCT_RATIO_POWER = 0.6
-SMOOTHING = 0.3
+SMOOTHING = 0.5
 
 
 class HiddenField(Objective):
