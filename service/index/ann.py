@@ -78,10 +78,13 @@ class Selection:
 
 
 class Index:
-    """Searches `vectors`, through the FAISS files beside `path` if there are any."""
+    """Searches `vectors`, through the FAISS files beside `path` if there are any. With a
+    `rotation`, IVF holds the vectors multiplied by it."""
 
-    def __init__(self, vectors: Floats, path: Path | None = None) -> None:
-        self.vectors = vectors
+    def __init__(
+        self, vectors: Floats, path: Path | None = None, rotation: Floats | None = None
+    ) -> None:
+        self.vectors, self._rotation = vectors, rotation
         self._ivf: Any = None
         self._hnsw: Any = None
         if path is not None and path.with_suffix(".lists").exists():
@@ -183,9 +186,7 @@ class Index:
         if hnsw_cost < min(ivf_cost, scan_cost):
             rows, approximate = _search(self._hnsw, query, fetched, hnsw_parameters(ef_search))
         elif ivf_cost < scan_cost:
-            rows, approximate = _search(
-                self._ivf, query, IVF_OVERSAMPLING * fetched, _ivf_parameters(nprobe)
-            )
+            rows, approximate = self._search_ivf(query, fetched, _ivf_parameters(nprobe))
             candidates *= IVF_OVERSAMPLING
         else:
             return None
@@ -202,21 +203,33 @@ class Index:
             selection.scans[self] += 1
             # A filter that is used twice is likely to recur, so give its rows their own index.
             if selection.scans[self] == 2 and self._fits_subindex(selection):
-                subindex = faiss.index_factory(len(query), "SQ8", faiss.METRIC_INNER_PRODUCT)
-                subindex.train(vectors := self.vectors.take(selection.rows, axis=0))
+                vectors = _padded(self.vectors.take(selection.rows, axis=0))
+                subindex = faiss.index_factory(vectors.shape[1], "SQ8", faiss.METRIC_INNER_PRODUCT)
+                subindex.train(vectors)
                 subindex.add(vectors)
                 selection.subindexes[self] = subindex
             if self in selection.subindexes:
-                rows, approximate = _search(selection.subindexes[self], query, candidates)
+                rows, approximate = _search(selection.subindexes[self], _padded(query), candidates)
                 return selection.rows[rows], approximate
         all_lists = faiss.SearchParametersIVF(
             nprobe=self._nlist, sel=selection and selection.selector
         )
-        rows, approximate = _search(self._ivf, query, IVF_OVERSAMPLING * candidates, all_lists)
+        rows, approximate = self._search_ivf(query, candidates, all_lists)
         return rows[rows >= 0], approximate[rows >= 0]
+
+    def _search_ivf(self, query: Floats, candidates: int, parameters: Any) -> Candidates:
+        rotated = query if self._rotation is None else query @ self._rotation
+        return _search(self._ivf, rotated, IVF_OVERSAMPLING * candidates, parameters)
 
     def _fits_subindex(self, selection: Selection) -> bool:
         return selection.count * len(self.vectors.T) <= MAX_SUBINDEX_BYTES
+
+
+def random_rotation(dim: int) -> Floats:
+    """Spreads a column with a long tail, such as popularity, over all columns. Alone, its 16 levels
+    in IVF would clip the few highest values, which belong to the likeliest results."""
+    normal = np.random.default_rng(0).standard_normal((dim, dim))
+    return np.ascontiguousarray(np.linalg.qr(normal)[0], np.float32)
 
 
 def best_with_ties(scores: Floats, k: int) -> Ints:
@@ -224,6 +237,13 @@ def best_with_ties(scores: Floats, k: int) -> Ints:
     if len(scores) <= k:
         return np.arange(len(scores))
     return np.asarray((scores >= np.partition(scores, -k)[-k]).nonzero()[0])
+
+
+def _padded(vectors: Floats) -> Floats:
+    """FAISS scans 8-bit codes many times faster if their length is a multiple of 8."""
+    if not (missing := -vectors.shape[-1] % 8):
+        return vectors
+    return np.concatenate([vectors, np.zeros((*vectors.shape[:-1], missing), np.float32)], axis=-1)
 
 
 def _unseen_score_bound(scores: Floats, approximate: Floats) -> float:

@@ -1,7 +1,7 @@
 """Builds the FAISS indexes for a segment file, and tunes their nprobe and efSearch.
 
-The file holds `vectors`, and sample queries under `probes`. The results are written beside it:
-`.lists` (IVF), `.graph` (HNSW) and `.json` (the tuned parameters).
+The file holds `vectors`, sample queries under `probes`, and perhaps a `rotation`. The results are
+written beside it: `.lists` (IVF), `.graph` (HNSW) and `.json` (the tuned parameters).
 """
 
 import math
@@ -27,11 +27,14 @@ NEIGHBOURS = 11
 
 def build(path: Path, with_hnsw: bool) -> None:
     arrays, random = map_arrays(path), np.random.default_rng(0)
-    vectors = arrays["vectors"]
+    vectors, probes = arrays["vectors"], arrays["probes"]
+    if "rotation" in arrays:
+        assert not with_hnsw, "only searches of IVF rotate their query"
+        vectors, probes = vectors @ arrays["rotation"], probes @ arrays["rotation"]
     # Queries from inside the distribution of the indexed vectors, and from outside it.
     inside, outside = (
         queries[queries.any(axis=1)]
-        for queries in (vectors[random.choice(len(vectors), SAMPLED_VECTORS)], arrays["probes"])
+        for queries in (vectors[random.choice(len(vectors), SAMPLED_VECTORS)], probes)
     )
     scores, truth = faiss.knn(
         np.vstack([inside, outside]), vectors, NEIGHBOURS, faiss.METRIC_INNER_PRODUCT

@@ -126,6 +126,7 @@ class _Builder:
                 users = concatenate_segments(self._query_parts(relation, view))
                 save_arrays(files.queries_path(self._folder, relation), users)
                 probes = users["vectors"][:: len(users["vectors"]) // TUNING_QUERIES + 1]
+                items["rotation"] = ann.random_rotation(relation.recommender.width)
                 self._save(files.space_path(self._folder, relation), items, probes, with_hnsw=False)
 
     def add_entities(self, name: str, earlier: Path | None) -> None:

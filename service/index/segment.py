@@ -66,7 +66,7 @@ class Segment:
         self.known: Mask = arrays[f"{prefix}known"]
         self.likeness: Floats = arrays["vectors"]
         self.hashes: Ints = arrays["hashes"]
-        self.index = Index(self.vectors, path)
+        self.index = Index(self.vectors, path, arrays.get(f"{prefix}rotation"))
         self.cache = Cache(len(self.vectors))
         self._ids, self._id_offsets = arrays["ids"].data, arrays["ids/offsets"].data
         self._spaces: dict[str, Segment] = {}
