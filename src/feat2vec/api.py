@@ -38,7 +38,7 @@ class Model:
     """
 
     def __init__(self, trained: TrainedModel, records: Dataset | Path | None) -> None:
-        """`records` is what `similar` searches: a dataset, or a folder of index files."""
+        """`records` is what is searched: a dataset, or a folder of index files."""
         self._trained, self._records = trained, records
 
     @property

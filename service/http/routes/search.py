@@ -2,7 +2,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from feat2vec.model.errors import Feat2VecError
-from feat2vec.query import RankingKeys
+from feat2vec.query import Query, RankingKeys
 from feat2vec.service.http.routes import json_router, needs_deep_extractor
 from feat2vec.service.http.routing import HotRequest, HotRoute
 from feat2vec.service.http.schemas import (
@@ -108,9 +108,12 @@ def _needs_deep_extractor(snapshot: Snapshot, queries: Sequence[RankingKeys]) ->
     records = [record for query in queries for record in query.records]
     if needs_deep_extractor(snapshot, records):
         return True
-    # These embed a stored record again.
-    has_deep_users = any(t.uses_history and t.deep_fields for t in model.tables.values())
-    return has_deep_users or any(query.embeds_stored_records for query in queries)
+    # A user's likeness vector is made anew for each query, as it follows their history.
+    users = {name for name, own in model.tables.items() if own.uses_history and own.deep_fields}
+    return any(
+        query.embeds_stored_records or (isinstance(query, Query) and query.table in users)
+        for query in queries
+    )
 
 
 def _ranking(request: HotRequest, snapshot: Snapshot, found: SearchResult) -> dict[str, Any]:
