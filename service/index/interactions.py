@@ -196,7 +196,8 @@ class Interactions:
 
     def _written(self, changes: Sequence[Change]) -> Iterator[_Row]:
         for name, table in self.tables.items():
-            if not (own := [change for change in changes if change.table == name]):
+            # A key of another form was written before an import made these interactions.
+            if not (own := [c for c in changes if c.table == name and KEY_JOINT in c.key]):
                 continue
             records = [read_record(table, c.data, c.written_at) if c.data else {} for c in own]
             times = event_times(table, [record.get(table.time or "") for record in records])

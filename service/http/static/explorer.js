@@ -34,7 +34,11 @@ function weighted() {
   return table().shares_space_with.length ? [...names, table().id] : names;
 }
 
-const colour = (field) => COLOURS[weighted().indexOf(field) % COLOURS.length];
+function colour(field) {
+  // What a recommendation's score is made of, in place of fields.
+  const parts = [...weighted(), "$taste", "$popularity", "$repeat", "$boost"];
+  return COLOURS[parts.indexOf(field) % COLOURS.length];
+}
 
 function describe(name, { id, record = {} }) {
   const fields = Object.entries(info.tables[name]?.fields ?? {}).filter(([key]) => key in record);

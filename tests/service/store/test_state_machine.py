@@ -4,6 +4,7 @@ import os
 import time
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -15,6 +16,7 @@ from hypothesis.stateful import (
 )
 
 from feat2vec import workflows
+from feat2vec.model.inference.events import Events
 from feat2vec.query import Query
 from feat2vec.service.index import versions
 from feat2vec.service.index.files import open_index
@@ -129,20 +131,40 @@ class Shop(RuleBasedStateMachine):
     def searches_match_brute_force(self):
         state, changes = self.catalogue.changes(self.snapshot.revision)
         self.snapshot = self.snapshot.after(changes, state.revision)
-        keys, tables = sorted(self.prices), self.snapshot.model.tables
+        keys, model = sorted(self.prices), self.snapshot.model
         assert {key: self.catalogue.get("items", key)["price"] for key in keys} == self.prices
-        vectors = tables["items"].embed([record(key, self.prices[key]) for key in keys])
-        for user in ("u0", "u1"):
-            scores = dict(zip(keys, np.vecdot(vectors, tables["users"].embed([{"id": user}])[0])))
-            ranked = [
-                k for k in sorted(keys, key=lambda k: -scores[k]) if (user, k) not in self.likes
-            ]
-            for most in (100, 50):
-                query = Query(
-                    table="users", id=user, target="items", k=20, filter={"price": {"$lte": most}}
-                )
-                found = [(r["id"], r["score"]) for r in search(self.snapshot, query).results]
-                assert found == [(key, scores[key]) for key in ranked if self.prices[key] <= most]
+        records = [record(key, self.prices[key]) for key in keys]
+        vectors = model.tables["items"].embed(records)
+        likeness = dict(zip(keys, np.vecdot(vectors, vectors[0])))
+        for most in (100, 50):
+            cheap = [key for key in keys if self.prices[key] <= most]
+            options = {"k": 20, "filter": {"price": {"$lte": most}}}
+            found = search(self.snapshot, Query(table="items", id="i0", **options)).results
+            ranked = sorted(cheap[1:], key=lambda key: -likeness[key])
+            assert found == [{"id": key, "score": likeness[key]} for key in ranked]
+            for user in ("u0", "u1"):
+                self.check_recommendations(user, records, cheap, options)
+
+    def check_recommendations(self, user, records, allowed, options):
+        """Of a score, only the taste is known here: popularity is as of the last index build."""
+        (recommender,), keys = self.snapshot.model.recommenders, [r["id"] for r in records]
+        vectors = recommender.item_vectors(records, np.zeros(len(keys), np.float32))
+        liked = np.flatnonzero([(user, key) in self.likes for key in keys])
+        zeros = np.zeros(len(liked), int)
+        history = Events(zeros, liked, zeros, zeros, np.ones(len(liked), np.float32))
+        vector, dim = (
+            recommender.user_vector(history, vectors[liked], False).vector,
+            recommender.items.dim,
+        )
+        tastes = dict(zip(keys, vectors[:, :dim] @ vector[:dim]))
+        query = Query(table="users", id=user, target="items", **options)
+        plain = search(self.snapshot, query).results
+        found = search(self.snapshot, query.model_copy(update={"include": ["explanation"]})).results
+        assert plain == [{"id": result["id"], "score": result["score"]} for result in found]
+        assert found == sorted(found, key=lambda result: -result["score"])
+        assert {result["id"]: result["explanation"]["$taste"] for result in found} == pytest.approx(
+            {key: tastes[key] for key in allowed if (user, key) not in self.likes}, abs=1e-5
+        )
 
 
 def test_any_history_gives_the_same_as_brute_force(tmp_path_factory, new_database):
