@@ -60,13 +60,15 @@ def test_the_explorer(sqlite_site, page):
 
     page.click("#clear")
     page.fill("#record [name=tags]", "tag3x1 | novel")
-    shows(record={"tags": ["tag3x1"]}, **query)
+    shows(record={"tags": ["tag3x1", "novel"]}, **query)
     expect(page.locator("#unknown")).to_contain_text("tags: novel")
     page.fill("#record [name=price]", "cheap")
     expect(page.locator("#problem")).to_contain_text("expected a number")
     page.fill("#record [name=price]", "")
     page.select_option("#target", "items.brand")
-    expect(names).to_have_text(server.ids(record={"tags": ["tag3x1"]}, target="items.brand", k=12))
+    expect(names).to_have_text(
+        server.ids(record={"tags": ["tag3x1", "novel"]}, target="items.brand", k=12)
+    )
 
 
 def test_both_pages_ask_for_a_key(sqlite_site, page):

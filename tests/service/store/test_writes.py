@@ -22,10 +22,10 @@ def test_put_get_patch_delete(site):
     site.fill().train()
     server = site.serve()
     new = data.item(1000) | {"id": "a/b é"}
-    assert server.put(new, {"id": 7, "brand": "unheard of"})["upserted"] == 2
+    assert server.put(new, {"id": 7, "in_stock": True})["upserted"] == 2
     assert server.record("a%2Fb é") == server.record("a/b é") == new
     assert server.ids(record=data.item(1000), k=1) == ["a/b é"]
-    assert server.record("7") == {"id": "7", "brand": "unheard of"}
+    assert server.record("7") == {"id": "7", "in_stock": True}
     assert "7" not in server.ids(id="i1", k=1000)
     server.ask("POST", "/similar", {"id": 7}, 422)
 
