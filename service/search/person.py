@@ -117,7 +117,7 @@ def _without_computing(
 
 
 def _is_only_popularity(vector: Floats) -> bool:
-    return bool(np.count_nonzero(vector) == 1)
+    return bool(np.count_nonzero(vector) <= 1)
 
 
 def _has_baskets(recommender: Recommender) -> bool:

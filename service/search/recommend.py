@@ -108,7 +108,7 @@ def score_parts(snapshot: Snapshot, found: Recommended, hit: Hit) -> dict[str, f
     items, gains = found.repeats or (NONE, NONE)
     parts = {
         "$taste": 0 if taste is None else item[:dim] @ taste[:dim],
-        POPULARITY: item[dim],
+        POPULARITY: item[dim] * (1 if taste is None else taste[dim]),
         "$repeat": gains[items == segment.hashes[row]].sum(),
         "$boost": boost_of(hit, found.boosts),
     }
