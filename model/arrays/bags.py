@@ -59,6 +59,12 @@ class Bags:
         """For each entry of `rows`, the index of its bag."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    @property
+    def typical_norm(self) -> float:
+        """The root mean square length of the weights of a bag that is not empty, or else 1."""
+        count = int(np.count_nonzero(self.lengths))
+        return float(np.linalg.norm(self.weights)) / max(count, 1) ** 0.5 or 1.0
+
     @cached_property
     def transposed(self) -> tuple[Ints, "Bags"]:
         """The distinct rows, and for each a bag of the records that contain it."""

@@ -63,8 +63,7 @@ def cases_of(
     held_out.events.times[np.isneginf(held_out.events.times)] = np.finfo(float).min
     is_known = np.diff(trained.offsets) > 0
     events, is_held = _joined(trained, held_out.take(is_old_item[held_out.events.items]))
-    baskets = np.flatnonzero(events.starts != SAME_BASKET)
-    stops = np.append(baskets[1:], len(events))
+    baskets, stops = events.baskets()
     is_asked, is_first = is_held[stops - 1], events.starts[baskets] == NEW_USER
     is_new = ~is_known[events.events.users[baskets]]
 

@@ -147,7 +147,7 @@ class RankingEvaluator:
         if not fields:
             return np.zeros(len(self._items), np.float32)
         sums = sparse.hstack(fields, "csr") @ weights["popularity"][:, 0]
-        return predicted_counts(sums, weights) * self._is_new
+        return np.where(self._is_new, predicted_counts(sums, weights), np.float32(0))
 
     def _recent_counts(self, settings: RecommenderSettings) -> Floats:
         likes = self._trained.likes

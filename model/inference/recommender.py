@@ -104,7 +104,8 @@ class Recommender:
         vectors[:, :dim] = tastes = self.items.embed(records, remember=True)
         id_name = str(encoding.table.id)
         ids, priors = encoding.encoders[id_name], np.zeros(len(records), np.float32)
-        new = [at for at in np.flatnonzero(tastes.any(axis=1)) if ids.unknown(records[at][id_name])]
+        described = np.flatnonzero(tastes.any(axis=1)).tolist()
+        new = [at for at in described if ids.unknown(records[at][id_name])]
         if new:
             sums = self._popularity_model.field_vectors([records[at] for at in new], remember=True)
             priors[new] = predicted_counts(sums.sum(axis=(0, 2)), self.parameters)

@@ -58,6 +58,11 @@ class Sequences:
         starts[starts_of_runs(self.events.users)] = NEW_USER
         return starts
 
+    def baskets(self) -> tuple[Ints, Ints]:
+        """Where each basket starts and stops."""
+        bounds = np.append(np.flatnonzero(self.starts != SAME_BASKET), len(self))
+        return bounds[:-1], bounds[1:]
+
     @cached_property
     def likes(self) -> Events:
         is_like = self.events.weights > 0

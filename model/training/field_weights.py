@@ -15,8 +15,10 @@ TEXT_WEIGHT, TEXT_WEIGHT_PER_LIFT, MAX_TEXT_WEIGHT = 1.0, 6.0, 3.0
 """A text that determines the record's other fields, as a product's name does, weighs more."""
 RELATIVE_SLACK = 0.03
 """A field's slack in pooling, as a share of its vectors' mean squared length."""
-UNKNOWN_WORD, UNKNOWN_CATEGORY = 0.5, 0.15
+UNKNOWN_LENGTH = 0.5
 """The length of an unknown token's vector, relative to a known one's."""
+UNKNOWN_LENGTH_IN_LIST = 0.15
+"""In a list of categories, most new values never recur, and would drown the known ones."""
 
 ID_WEIGHT = 0.7
 """In a tower with trained id rows, the id's weight relative to the L2 norm of the others."""
@@ -76,8 +78,7 @@ def typical_lengths(tower: Tower, data: Encoded) -> dict[str, tuple[float, float
         bags = data.bags[name].take(sample)
         count = int(np.count_nonzero(bags.lengths)) or 1
         length = float(tower.extractors[name].vectors(bags).norm()) / count**0.5
-        bag_length = float(np.linalg.norm(bags.weights)) / count**0.5
-        found[name] = (length or 1.0, bag_length or 1.0)
+        found[name] = (length or 1.0, bags.typical_norm)
     return found
 
 
@@ -87,7 +88,8 @@ def scale_unknown_tokens(tower: Tower, data: Encoded) -> None:
         field = tower.encoding.fields[name]
         tower.slack.setdefault(name, RELATIVE_SLACK * length**2)
         if field.has_open_vocabulary:
-            share = UNKNOWN_WORD if field.is_text else UNKNOWN_CATEGORY
+            is_list = field.is_categorical and field.is_multi_token
+            share = UNKNOWN_LENGTH_IN_LIST if is_list else UNKNOWN_LENGTH
             tower.unknown_scales[name] = share * length / bag_length
 
 

@@ -22,10 +22,8 @@ def fit_popularity(network: RecommenderNetwork, items: Encoded, counts: Ints) ->
     inputs, transforms = [], []
     for name in names:
         bags = items.bags[name].take(rows)
-        length = np.linalg.norm(bags.weights) / max(np.count_nonzero(bags.lengths), 1) ** 0.5
-        transforms.append(
-            smoothing(encoders[name]) * float(name not in network.items.noise) / (length or 1)
-        )
+        scale = 0 if name in network.items.noise else 1 / bags.typical_norm
+        transforms.append(smoothing(encoders[name]) * scale)
         inputs.append(matrix(bags, encoders[name].size) @ transforms[-1])
     targets = np.log1p(counts[rows]).astype(np.float32)
     weights = np.ones_like(targets)

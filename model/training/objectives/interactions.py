@@ -170,10 +170,10 @@ class Interactions(Objective):
 
 def _latest_baskets(sequences: Sequences) -> tuple[Ints, Ints]:
     """Where each of the users' latest `MAX_BASKETS` baskets starts and stops."""
-    starts = np.flatnonzero(sequences.starts != SAME_BASKET)
+    starts, stops = sequences.baskets()
     users, later = sequences.events.users[starts], np.arange(len(starts)) + MAX_BASKETS
     is_latest = users != np.append(users, -1)[np.minimum(later, len(starts))]
-    return starts[is_latest], np.append(starts[1:], len(sequences))[is_latest]
+    return starts[is_latest], stops[is_latest]
 
 
 def _seen(queries: Queries, targets: Bags, items: Ints, negatives: Ints) -> tuple[Ints, Mask]:
