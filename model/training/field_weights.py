@@ -11,7 +11,7 @@ from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.towers import Tower
 
 NOISE_WEIGHT = 0.1
-TEXT_WEIGHT, TEXT_WEIGHT_PER_LIFT, MAX_TEXT_WEIGHT = 1.0, 6.0, 3.0
+TEXT_WEIGHT, TEXT_WEIGHT_PER_LIFT, MAX_TEXT_WEIGHT = 1.1, 6.0, 3.0
 """A text that determines the record's other fields, as a product's name does, weighs more."""
 RELATIVE_SLACK = 0.03
 """A field's slack in pooling, as a share of its vectors' mean squared length."""

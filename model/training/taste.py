@@ -24,7 +24,7 @@ DEGREE_SMOOTHING = 5
 POWER_ITERATIONS = 8
 HALF_TRUSTED = 12
 """An item that n users chose has n / (n + this) of its taste in its id row."""
-ID_WEIGHT = 1.3
+ID_WEIGHT = 0.95
 """The weight of a best-seller's own taste, relative to all its attributes together."""
 PREDICTED_ITEM_TASTE, PREDICTED_USER_TASTE = 1.0, 2.5
 """The length of the taste that attributes predict, relative to that of their content."""
