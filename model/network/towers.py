@@ -21,6 +21,9 @@ from feat2vec.model.inference.head import Head, inputs_of
 from feat2vec.model.inference.table_model import Encoding, TableModel
 from feat2vec.model.network.normalise import normalise
 
+INITIAL_BIN_SMOOTHING = 0.15
+"""Neighbouring bins start alike, so that they stay close where data is sparse."""
+
 
 class Tower(nn.Module):
     """One table's extractors and, if it has a label, the parameters of its head."""
@@ -43,8 +46,8 @@ class Tower(nn.Module):
         """The fields that agree with no other (`training/agreement.py`)."""
         for name, encoder in encoding.encoders.items():
             if isinstance(encoder, Bins) and encoder.size:
-                rows = self.rows(name).data  # neighbouring bins start alike, as data may be sparse
-                rows.copy_(torch.from_numpy(encoder.smoothing(0.15)) @ rows)
+                rows = self.rows(name).data
+                rows.copy_(torch.from_numpy(encoder.smoothing(INITIAL_BIN_SMOOTHING)) @ rows)
             if encoding.fields[name].is_frozen:
                 self.rows(name).requires_grad_(False)
 

@@ -73,8 +73,11 @@ class Fit:
                 for (objective, _), (loss, gradients) in zip(global_batch, taken):
                     if not math.isfinite(loss):
                         raise BadInput("training diverged: look for extreme numbers and weights")
+                    scale = self._share_left(len(steps)) if objective.anneals else 1
                     self._optimiser.step(
-                        gradients, objective.learning_rate, objective.dense_learning_rate
+                        gradients,
+                        scale * objective.learning_rate,
+                        scale * objective.dense_learning_rate,
                     )
                     self._loss += loss
                 self._done += len(global_batch)
@@ -98,6 +101,10 @@ class Fit:
     @property
     def min_epochs(self) -> int:
         return self._epochs_for(lambda objective: objective.min_steps)
+
+    def _share_left(self, steps: int) -> float:
+        """Of a fit with a fixed number of epochs, each of so many steps; otherwise 1."""
+        return 1 - (len(self.curve) + self._done / steps) / self.epochs if self.epochs else 1
 
     def _epochs_for(self, steps: Callable[[Objective], int]) -> int:
         main = [one for one in self.objectives if not one.is_auxiliary]

@@ -17,9 +17,10 @@ WORD_LR_SCALE = 0.05
 """Words learn slowly, so that rare ones keep their spelling and find each other."""
 SINGLE_FIELD_LR_SCALE = 0.2
 """A table's only field has no other to learn from, and soon overfits."""
-PROJECTION_LENGTH = 4.0
-"""Long principal axes keep what a pretrained encoder knew, as Adam's steps are then small."""
+PROJECTION_LENGTH = 1.2
+"""The longer the principal axes, the less Adam's steps change what a pretrained encoder knew."""
 WHITENING = 0.35
+"""The strongest axes hold what most inputs share. Each is shrunk by this power of its variance."""
 MAX_PROJECTED = 20_000
 
 SEEN_BIAS_LR_SCALE = 50.0
@@ -106,7 +107,6 @@ def _principal_axes(bags: Bags, extractor: Linear) -> torch.Tensor:
     variances, axes = torch.linalg.eigh(inputs.T @ inputs)
     variances, axes = variances[-extractor.dim :], axes[:, -extractor.dim :]
     if extractor.size > extractor.dim:
-        # The strongest axes hold what most inputs share, and would drown what tells them apart.
         axes = axes * (1 + variances / variances.mean().clamp_min(1e-12)) ** -WHITENING
     # Turned at random, as the other fields' vectors fill all dimensions evenly.
     turn = torch.linalg.qr(torch.randn(extractor.dim, axes.shape[1], dtype=axes.dtype))[0]

@@ -28,7 +28,7 @@ ID_WEIGHT = 0.95
 """The weight of a best-seller's own taste, relative to all its attributes together."""
 PREDICTED_ITEM_TASTE, PREDICTED_USER_TASTE = 1.0, 2.5
 """The length of the taste that attributes predict, relative to that of their content."""
-REWEIGHT = 0.4
+REWEIGHT = 0.5
 """A field's weight grows by this power of how much the taste lengthens its vectors."""
 HISTORY_WEIGHT = 2.0
 """In a user's vector, the weight of their history relative to all their attributes together."""

@@ -16,7 +16,7 @@ from feat2vec.model.training.taste import remove_taste
 
 COPIED_LR_SCALE = 0.05
 """Lowers the learning rate of copied rows, which Adagrad's large first steps would overwrite."""
-CONTINUED_LR_SCALE, CONTINUED_DENSE_LR_SCALE = 0.15, 0.3
+CONTINUED_LR_SCALE, CONTINUED_DENSE_LR_SCALE = 0.25, 0.7
 
 
 @torch.no_grad()

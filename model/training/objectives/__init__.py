@@ -26,6 +26,8 @@ class Objective:
     """Adagrad's learning rate, for embedding tables."""
     dense_learning_rate = 0.003
     """Adam's learning rate, for dense parameters."""
+    anneals = False
+    """Whether learning rates fall linearly to zero in a fit with a fixed number of epochs."""
     patience = 2
     """Early stopping ends training after this many epochs without improvement."""
     min_steps = 200

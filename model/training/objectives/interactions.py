@@ -57,6 +57,7 @@ def default_settings(sequences: Sequences, tables: int) -> RecommenderSettings:
 class Interactions(Objective):
     learning_rate = 0.05
     dense_learning_rate = 0.002
+    anneals = True
     patience = 3
 
     def __init__(
