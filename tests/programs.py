@@ -135,24 +135,36 @@ class Server:
 
 
 class Postgres:
-    """A cluster of its own, so that a test can stop it."""
+    """A cluster of its own, so that a test can stop it.
 
-    def __init__(self):
-        found = shutil.which("initdb") or max(
+    With `pgvector` it needs that extension, and prefers the programs in the folder PGVECTOR_BIN.
+    """
+
+    def __init__(self, pgvector=False):
+        folder = os.environ.get("PGVECTOR_BIN") if pgvector else None
+        found = shutil.which("initdb", path=folder) or max(
             Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
         )
         if found is None:
             missing("PostgreSQL")
-        self._programs, self._port, self._count = Path(found).resolve().parent, free_port(), 0
+        self.programs, self._port, self._count = Path(found).resolve().parent, free_port(), 0
         self._folder = Path(tempfile.mkdtemp())
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         if self._user:
             shutil.chown(self._folder, self._user)
         self._run("initdb", "-D", "data", "-U", "tester", "-A", "trust", "-E", "UTF8", "--no-sync")
         self.start()
+        if pgvector and not self._offers("vector"):
+            self.remove()
+            missing("pgvector")
+
+    def _offers(self, extension):
+        with psycopg.connect(self.new_database()) as connection:
+            query = "SELECT 1 FROM pg_available_extensions WHERE name = %s"
+            return connection.execute(query, [extension]).fetchone() is not None
 
     def _run(self, program, *arguments):
-        command = [self._programs / program, *arguments]
+        command = [self.programs / program, *arguments]
         subprocess.run(
             command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL
         )
@@ -172,11 +184,11 @@ class Postgres:
         return f"{server}/test{self._count}"
 
     def dump(self, url, path):
-        command = [self._programs / "pg_dump", "--no-owner", "--file", path, url]
+        command = [self.programs / "pg_dump", "--no-owner", "--file", path, url]
         subprocess.run(command, check=True)
 
     def restore(self, url, path):
-        command = [self._programs / "psql", "--set", "ON_ERROR_STOP=1", "--file", path, url]
+        command = [self.programs / "psql", "--set", "ON_ERROR_STOP=1", "--file", path, url]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
     def remove(self):
