@@ -81,6 +81,8 @@ class Table(Section):
             declared, needed = self.stored[self.label.field].type, self.label.type.type
             if declared != needed:
                 raise ValueError(f"a {self.label.task} label is a {needed}, not a {declared}")
+            if not (self.embedded or self.refs):
+                raise ValueError("a `label` needs an embedded field to be predicted from")
         elif self.pairs is not None:
             raise ValueError("`pairs` needs a `label`")
         for pair in self.pairs or ():
@@ -312,6 +314,11 @@ def read_config(config: Config, sources: Mapping[str, Any] | None = None) -> tup
         raise BadInput(f"{place}: {error}") from error
     except pydantic.ValidationError as error:
         raise first_problem(error).at(place) from None
+    for name, table in schema.tables.items():
+        if table.refs and not table.label:  # as context, these would give away what is predicted
+            own = table.embedded.keys() & {table.weight, table.time}
+            stored = {key: table.fields[key].model_copy(update={"embed": False}) for key in own}
+            schema.tables[name] = table.with_fields(stored)
     for name, source in (sources or {}).items():
         table = schema.tables[schema.table_named(name)]
         schema.tables[name] = table.model_copy(update={"source": source, "query": None})

@@ -77,7 +77,12 @@ def evaluate(model: TrainedModel, catalogue: Dataset, name: str, test: Rows) -> 
     }
     if not len(seen[name]):
         raise BadInput(f"the file holds every record of {name}: test on data that is new")
-    whole = with_held_out(network, seen, {name: test})
+    network.towers[name].remove_taste()  # as in the report, where fields are scored without it
+    unseen, table = {name: test}, model.schema.tables[name]
+    if table.refs and (users := table.refs[table.roles[0]]) in model.schema.tables_with_histories:
+        strangers = sorted(set(test.columns[table.roles[0]]).difference(known[users].keys))
+        unseen[users] = Rows.of(model.schema.tables[users], ((key, {}) for key in strangers))
+    whole = with_held_out(network, seen, unseen)
     for group in model.schema.interaction_groups:
         if name in group.tables:
             if group not in network.recommenders:

@@ -49,7 +49,7 @@ class RecommenderSettings(NamedTuple):
     def strengths(self, events: Events) -> Floats:
         """Weights on a log scale where the typical one is 1, so that their unit does not matter."""
         typical = np.array(self.typical_weights, np.float32)[events.tables]
-        return np.asarray(np.log2(1 + np.abs(events.weights) / typical))
+        return np.asarray(np.log2(1 + np.minimum(np.abs(events.weights), 1e6 * typical) / typical))
 
     def recent_counts(self, items: Ints, times: AnyArray, size: int) -> Floats:
         """How often each of `size` items was liked lately, scaled to the sum of all-time counts."""

@@ -89,6 +89,13 @@ class Tower(nn.Module):
             saved = table.parameters.get(field) or {"rows": table.rows_of(field)}
             extractor.load_state_dict({key: torch.tensor(array) for key, array in saved.items()})
 
+    def remove_taste(self) -> None:
+        """Restores the attributes' rows as the catalogue alone trained them."""
+        for position, name in enumerate(self.extractors):
+            if (added := self.taste.get(str(position))) is not None:
+                to_array(self.rows(name))[:] -= added @ self.taste["axes"]
+        self.taste = {key: array for key, array in self.taste.items() if key == "axes"}
+
     def export(self) -> TableModel:
         sums, deep = [np.zeros((0, self.dim), np.float32)], {}
         for name, extractor in self.extractors.items():

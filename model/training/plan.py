@@ -158,7 +158,7 @@ class Plan:
             field_weights.weigh_for_likeness(tower, text_lifts)
             self.lr_scales |= initialisation.init_for_likeness(tower, data, self._uses_nce(name))
         if data.table.id in tower.extractors:
-            field_weights.weigh_id(tower, taste.ID_WEIGHT)
+            field_weights.weigh_id(tower, taste.OWN_TASTE_WEIGHT)
 
     def _uses_nce(self, name: str) -> bool:
         return self.schema.model.objective == "nce" and len(self.schema.tables[name].embedded) > 1

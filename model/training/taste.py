@@ -24,7 +24,9 @@ DEGREE_SMOOTHING = 5
 POWER_ITERATIONS = 8
 HALF_TRUSTED = 12
 """An item that n users chose has n / (n + this) of its taste in its id row."""
-ID_WEIGHT = 0.95
+NOISE_TO_SIGNAL = (0.01, 0.08)
+"""Taste counts not at all, and in full, if this share of its variance exceeds that of chance."""
+OWN_TASTE_WEIGHT = 0.95
 """The weight of a best-seller's own taste, relative to all its attributes together."""
 PREDICTED_ITEM_TASTE, PREDICTED_USER_TASTE = 1.0, 2.5
 """The length of the taste that attributes predict, relative to that of their content."""
@@ -37,49 +39,63 @@ MAX_EXAMPLES = 100_000
 
 
 def add_item_taste(tower: Tower, data: Encoded, choices: Matrix) -> None:
-    """`choices` is users by items."""
+    """`choices` is users by items. After a warm start, the tower holds the earlier taste."""
     name, has_attributes = str(data.table.id), bool(data.table.embedded)
-    counts = np.bincount(choices.indices, minlength=len(data))
-    trust = (counts / (counts + HALF_TRUSTED)).astype(np.float32)
+    ids, id_rows, axes = data.bags[name], to_array(tower.rows(name)), tower.taste.get("axes")
     if not choices.nnz:
-        tower.rows(name).data.zero_()
+        id_rows[:] = 0
         return
-    tastes = correspondence_analysis(
-        choices, min(RANK, tower.dim // 2) if has_attributes else tower.dim
-    )
-    axes = np.eye(tower.dim, dtype=np.float32)
+    counts = np.bincount(choices.indices, minlength=len(data))
+    trust, signal = (counts / (counts + HALF_TRUSTED)).astype(np.float32), 1.0
     if has_attributes:
+        tastes, signal = _significant_tastes(choices, min(RANK, tower.dim // 2))
+    else:
+        directions, strengths = correspondence_analysis(choices, tower.dim)
+        tastes = unit(directions * strengths)
+    if axes is not None and len(axes) == tastes.shape[1]:
+        # The SVD's axes are arbitrary, so turn them to agree with the earlier rows (Procrustes).
+        left, _, right = np.linalg.svd(tastes[ids.bag_indices].T @ id_rows[ids.rows] @ axes.T)
+        tastes = tastes @ (left @ right)
+    elif has_attributes:
         axes = _free_axes(tower, data, tastes.shape[1])
+    else:
+        axes = np.eye(tower.dim, dtype=np.float32)
+    tower.taste = {"axes": axes}
+    if has_attributes:
         if not data.table.label:  # a label's head was fitted to these rows as they are
-            _add_predicted(tower, data, tastes, trust, axes, PREDICTED_ITEM_TASTE)
-        # Pooling with a slack of 1 shortens a row of this length to `trust`.
-        tastes *= (trust / np.sqrt(1 - trust**2))[:, None]
+            _add_predicted(tower, data, tastes, trust, signal * PREDICTED_ITEM_TASTE)
+        # Pooling turns a length r into r / sqrt(r * r + slack). These rows get the length `trust`.
+        tastes *= (signal * trust / np.sqrt(1 - (signal * trust) ** 2))[:, None]
         tower.slack[name] = 1.0
-    ids = data.bags[name]
-    to_array(tower.rows(name))[ids.rows] = tastes[ids.bag_indices] @ axes
-    weigh_id(tower, ID_WEIGHT)
+    id_rows[ids.rows] = tastes[ids.bag_indices] @ axes
+    weigh_id(tower, OWN_TASTE_WEIGHT)
+
+
+def _significant_tastes(choices: Matrix, rank: int) -> tuple[Floats, float]:
+    """Unit tastes, and from 0 to 1 how clearly they stand out from those of shuffled choices."""
+    directions, strengths = correspondence_analysis(choices, rank)
+    shuffled = choices.copy()
+    np.random.default_rng(0).shuffle(shuffled.indices)
+    shuffled.has_sorted_indices = shuffled.has_canonical_format = False
+    shuffled.sum_duplicates()
+    excess = np.maximum(strengths**2 - correspondence_analysis(shuffled.sign(), rank)[1] ** 2, 0)
+    share = excess.sum() / max(np.square(strengths).sum(), 1e-12)
+    signal = float(np.interp(share, NOISE_TO_SIGNAL, (0, 1)))
+    return unit(directions * strengths), signal
 
 
 def add_user_taste(tower: Tower, data: Encoded, histories: Floats) -> None:
     """Teaches users' attributes to predict `histories`, the sum of each one's items' vectors."""
     if data.table.embedded and not data.table.label and histories.any():
         trust = np.asarray(histories.any(axis=1), np.float32)
-        axes = np.eye(tower.dim, dtype=np.float32)
-        _add_predicted(tower, data, unit(histories), trust, axes, PREDICTED_USER_TASTE)
+        tower.taste = {"axes": np.eye(tower.dim, dtype=np.float32)}
+        _add_predicted(tower, data, unit(histories), trust, PREDICTED_USER_TASTE)
     weigh_id(tower, HISTORY_WEIGHT)
 
 
-def remove_taste(tower: Tower) -> None:
-    """Restores the rows as the catalogue alone trained them."""
-    for position, name in enumerate(tower.extractors):
-        if (added := tower.taste.get(str(position))) is not None:
-            to_array(tower.rows(name))[:] -= added @ tower.taste["axes"]
-    tower.taste = {}
-
-
-def correspondence_analysis(choices: Matrix, rank: int) -> Floats:
-    """A unit vector for each column, or zeros if it is empty: the truncated SVD of the counts, less
-    what each user's activity and each item's popularity would give by chance."""
+def correspondence_analysis(choices: Matrix, rank: int) -> tuple[Floats, Floats]:
+    """The items' singular vectors and the singular values of the counts, less what each user's
+    activity and each item's popularity would give by chance. By randomised power iteration."""
     activity, popularity = choices.sum(axis=1), choices.sum(axis=0)
     by_user, by_item = ((n + DEGREE_SMOOTHING) ** -0.5 for n in (activity, popularity))
     scaled = (sparse.diags_array(by_user) @ choices @ sparse.diags_array(by_item)).tocsr()
@@ -91,8 +107,7 @@ def correspondence_analysis(choices: Matrix, rank: int) -> Floats:
         axes = scaled.T @ users - np.outer(expected_items, expected_users @ users)
     squares, turn = np.linalg.eigh(users.T @ users)
     strengths = np.sqrt(np.maximum(squares[-rank:], 1e-6))
-    tastes = axes @ (turn[:, -rank:] / strengths)
-    return unit(np.pad(tastes, [(0, 0), (0, rank - tastes.shape[1])]).astype(np.float32))
+    return np.asarray(axes @ (turn[:, -rank:] / strengths**2), np.float32), strengths
 
 
 def _orthonormal(columns: Floats) -> Floats:
@@ -115,7 +130,7 @@ def _free_axes(tower: Tower, data: Encoded, count: int) -> Floats:
 
 
 def _add_predicted(
-    tower: Tower, data: Encoded, tastes: Floats, trust: Floats, axes: Floats, strength: float
+    tower: Tower, data: Encoded, tastes: Floats, trust: Floats, strength: float
 ) -> None:
     """Adds to each attribute's rows their coefficients in a ridge regression on `tastes`."""
     encoders, weights = tower.encoding.encoders, tower.field_weights
@@ -132,15 +147,15 @@ def _add_predicted(
     targets = tastes[rows]
     targets -= np.average(targets, 0, trust[rows])
     coefficients = ridge(inputs, targets, trust[rows], RIDGE_PENALTY)
-    # Where attributes predict little, that little is not blown up to full length.
+    # Scaled to `strength`, but by a bounded factor: where attributes predict little, that is noise.
     predicted = max(np.sqrt(np.square(inputs @ coefficients).sum(axis=1).mean()), 0.3)
     coefficients *= strength * np.linalg.norm([weights[name] for name in names]) / predicted
     before, ends = typical_lengths(tower, data), np.cumsum([encoders[n].size for n in names])
-    tower.taste = {"axes": axes}
     for name, own in zip(names, np.split(coefficients, ends[:-1])):
         length, bag_length = before[name]
+        # In the units of the field's own rows, which pooling divides by `length`.
         added = smoothing(encoders[name]) @ own * (length / bag_length / weights[name])
-        to_array(tower.rows(name))[:] += added @ axes
+        to_array(tower.rows(name))[:] += added @ tower.taste["axes"]
         tower.taste[str(list(tower.extractors).index(name))] = added.astype(np.float32)
     for name, (length, _) in typical_lengths(tower, data).items():
         if data.table.fields[name].weight is None:  # a field that predicts taste counts for more

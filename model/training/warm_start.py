@@ -12,7 +12,6 @@ from feat2vec.model.network.network import Network
 from feat2vec.model.network.recommender import RecommenderNetwork
 from feat2vec.model.network.towers import Tower
 from feat2vec.model.training.optimiser import LrScales
-from feat2vec.model.training.taste import remove_taste
 
 COPIED_LR_SCALE = 0.05
 """Lowers the learning rate of copied rows, which Adagrad's large first steps would overwrite."""
@@ -25,7 +24,8 @@ def copy_weights(earlier: Network, network: Network, lr_scales: LrScales) -> Non
         raise BadInput("a warm start needs the same `dim` as the served model")
     for name in network.towers.keys() & earlier.towers.keys():
         old, new = earlier.towers[name], network.towers[name]
-        remove_taste(old)
+        old.remove_taste()
+        new.taste = old.taste
         _copy_tower(old, new, lr_scales, COPIED_LR_SCALE)
         same_inputs = old.field_weights.keys() == new.field_weights.keys()
         if (

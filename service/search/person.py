@@ -21,7 +21,7 @@ from feat2vec.service.index.view import View
 
 OPEN_BASKET_SECONDS = 30 * 60
 REQUEST_TIME = NEWEST * 2.0**40
-"""Later than any stored event."""
+"""Later than any stored event, whose time is at most `NEWEST` times the Unix time of its write."""
 
 Basis = Literal["history", "attributes", "popular"]
 
@@ -51,7 +51,7 @@ class Visit(NamedTuple):
     """The request's `history`."""
 
     items: Ints
-    """The hashes of those that have a vector. A record without an id has its position."""
+    """The hashes of those that have a vector. A record without an id is numbered by its position."""
     vectors: Floats | None
     ids: dict[int, str]
     """All ids named, by hash."""

@@ -166,13 +166,13 @@ def _table_with_context(snapshot: Snapshot, relation: Relation, field: str) -> s
 
 
 def _reasons(snapshot: Snapshot, taste: Taste, hits: list[Hit]) -> list[list[dict[str, Any]]]:
-    """For each hit, the items of the history that add most to its score, and their shares of all
+    """For each hit, the liked items of the history that add most to its score, and their shares of all
     that the history adds."""
     (events, vectors), dim = taste.history, snapshot.model.schema.model.dim
     items, position = np.unique(events.items, return_inverse=True)
     ids, reasons = taste.view.ids_of(items) | taste.visit.ids, []
     for _, _, segment, row in hits:
-        each = taste.shares * (vectors[:, :dim] @ segment.vectors[row, :dim])
+        each = taste.shares * (vectors[:, :dim] @ segment.vectors[row, :dim]) * (events.weights > 0)
         added = np.bincount(position, each, len(items)).clip(0)
         best = np.argsort(-added, kind="stable")[:MAX_REASONS]
         reasons.append(

@@ -38,7 +38,8 @@ POPULARITY_SHARE = 0.6
 """The share of log popularity that the logits are given. The vectors learn the rest."""
 ID_DROPOUT = 0.3
 """The chance that an item loses its id in a batch, so that attributes alone can embed a new one."""
-ITEM_DROPOUT = 0.0
+REPEAT=1
+RESTART_CHANCE = 0.15
 GUEST_SHARE = 0.25
 """The share of users whose baskets are each treated as a stranger's, with no history."""
 
@@ -96,13 +97,11 @@ class Interactions(Objective):
         items, place = np.unique(np.append(history.events.items, negatives), return_inverse=True)
         of_events, of_negatives = place[: len(history)], place[len(history) :]
         vectors = network.items.records(self._items.take(items), ID_DROPOUT)
-        inputs = vectors
-        if ITEM_DROPOUT:
-            inputs = vectors * torch.rand_like(vectors).ge_(ITEM_DROPOUT)
         users = network.user_vectors(
-            queries, inputs.index_select(0, network.tensor(of_events)), self._users
+            queries, vectors.index_select(0, network.tensor(of_events)), self._users
         )
         seen_cells, is_repeat = _seen(queries, targets, of_events, of_negatives)
+        targets.weights[is_repeat] *= REPEAT
         return sampled_softmax_loss(
             users / TEMPERATURE,
             vectors,
@@ -117,9 +116,10 @@ class Interactions(Objective):
         positions, lengths = self._sequences.latest(users, 2 * MAX_HISTORY)
         baskets = np.cumsum(self._sequences.take(positions).starts != SAME_BASKET)
         history = self._sequences.take(positions[np.argsort(baskets + random.random(len(baskets)))])
-        if self._network.settings.has_baskets:
-            is_guest = np.repeat(random.random(len(users)) < GUEST_SHARE, lengths)
-            history.starts[is_guest & (history.starts != SAME_BASKET)] = NEW_USER
+        restarts = np.repeat(random.random(len(users)) < GUEST_SHARE, lengths)
+        if not self._network.settings.has_baskets:
+            restarts &= random.random(len(history)) < RESTART_CHANCE
+        history.starts[restarts & (history.starts != SAME_BASKET)] = NEW_USER
         return history
 
     def _queries(self, history: Sequences, random: Random) -> tuple[Queries, Bags]:
@@ -153,7 +153,7 @@ class Interactions(Objective):
         for number in range(CUTS_PER_BASKET):
             is_long = stops - starts > number + 1
             sizes, chance = (stops - starts)[is_long], random.random(np.count_nonzero(is_long))
-            # Most of a basket, as of a regular; or a few items, as of a new visitor.
+            # In turn, 40 to 95% of a basket is given, or a few items (log-uniform) as of a visitor.
             given = sizes**chance if number % 2 else 1 + (sizes - 1) * (0.4 + 0.55 * chance)
             cuts.append(starts[is_long] + np.clip(given.astype(np.int64), 1, sizes - 1))
         ends = np.sort(np.concatenate(cuts))
