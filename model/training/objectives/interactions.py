@@ -38,10 +38,11 @@ POPULARITY_SHARE = 0.6
 """The share of log popularity that the logits are given. The vectors learn the rest."""
 ID_DROPOUT = 0.3
 """The chance that an item loses its id in a batch, so that attributes alone can embed a new one."""
-REPEAT=1
-RESTART_CHANCE = 0.15
-GUEST_SHARE = 0.25
-"""The share of users whose baskets are each treated as a stranger's, with no history."""
+REPEAT_TARGET_WEIGHT = 0.4
+"""A target that the user has chosen before counts less: `seen_bias` already predicts repeats."""
+GUEST_SHARE, RESTART_CHANCE = 0.25, 0.15
+"""A share of users stand in for visitors with short histories: theirs is cleared before every
+basket or, in data without baskets, by chance before an interaction."""
 
 
 def default_settings(sequences: Sequences, tables: int) -> RecommenderSettings:
@@ -101,7 +102,7 @@ class Interactions(Objective):
             queries, vectors.index_select(0, network.tensor(of_events)), self._users
         )
         seen_cells, is_repeat = _seen(queries, targets, of_events, of_negatives)
-        targets.weights[is_repeat] *= REPEAT
+        targets.weights[is_repeat] *= REPEAT_TARGET_WEIGHT
         return sampled_softmax_loss(
             users / TEMPERATURE,
             vectors,
