@@ -41,7 +41,7 @@ class Cases:
         return len(self.users)
 
     def decayed(self, decay: float, likes_only: bool = True) -> Matrix:
-        """Cases by items: how often each was had, where an event n baskets ago counts decay ** n."""
+        """Cases by items: how often each was had. An event n baskets ago counts decay ** n."""
         events, offsets = self.histories.events, self.histories.offsets
         baskets = np.cumsum(self.histories.starts != SAME_BASKET)
         weights = decay ** (baskets[offsets[events.users + 1] - 1] - baskets)

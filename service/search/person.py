@@ -51,7 +51,7 @@ class Visit(NamedTuple):
     """The request's `history`."""
 
     items: Ints
-    """The hashes of those that have a vector. A record without an id is numbered by its position."""
+    """The hashes of those with a vector. A record without an id is numbered by its position."""
     vectors: Floats | None
     ids: dict[int, str]
     """All ids named, by hash."""

@@ -166,8 +166,8 @@ def _table_with_context(snapshot: Snapshot, relation: Relation, field: str) -> s
 
 
 def _reasons(snapshot: Snapshot, taste: Taste, hits: list[Hit]) -> list[list[dict[str, Any]]]:
-    """For each hit, the liked items of the history that add most to its score, and their shares of all
-    that the history adds."""
+    """For each hit, the liked items of the history that add most to its score, and their shares
+    of all that the history adds."""
     (events, vectors), dim = taste.history, snapshot.model.schema.model.dim
     items, position = np.unique(events.items, return_inverse=True)
     ids, reasons = taste.view.ids_of(items) | taste.visit.ids, []

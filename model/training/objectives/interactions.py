@@ -38,8 +38,11 @@ POPULARITY_SHARE = 0.6
 """The share of log popularity that the logits are given. The vectors learn the rest."""
 ID_DROPOUT = 0.3
 """The chance that an item loses its id in a batch, so that attributes alone can embed a new one."""
-REPEAT_TARGET_WEIGHT = 0.4
+REPEAT_TARGET_WEIGHT = 0.5
 """A target that the user has chosen before counts less: `seen_bias` already predicts repeats."""
+HISTORY_WEIGHT = 0.25
+"""How much a user's vector is drawn to their earlier likes. With next items alone, what suits a
+user but seldom comes next is a hard negative, and ranks below what does not suit them at all."""
 GUEST_SHARE, RESTART_CHANCE = 0.25, 0.15
 """A share of users stand in for visitors with short histories: theirs is cleared before every
 basket or, in data without baskets, by chance before an interaction."""
@@ -98,12 +101,11 @@ class Interactions(Objective):
         items, place = np.unique(np.append(history.events.items, negatives), return_inverse=True)
         of_events, of_negatives = place[: len(history)], place[len(history) :]
         vectors = network.items.records(self._items.take(items), ID_DROPOUT)
-        users = network.user_vectors(
-            queries, vectors.index_select(0, network.tensor(of_events)), self._users
-        )
+        chosen = vectors.index_select(0, network.tensor(of_events))
+        users = network.user_vectors(queries, chosen, self._users)
         seen_cells, is_repeat = _seen(queries, targets, of_events, of_negatives)
         targets.weights[is_repeat] *= REPEAT_TARGET_WEIGHT
-        return sampled_softmax_loss(
+        next_item_loss = sampled_softmax_loss(
             users / TEMPERATURE,
             vectors,
             network.tensor(POPULARITY_SHARE * self._popularity[items]),
@@ -112,6 +114,10 @@ class Interactions(Objective):
             (of_negatives, corrections),
             (seen_cells, is_repeat),
         )
+        earlier = _draw_earlier(queries, random)
+        is_liked = network.tensor(queries.has_history & (history.events.weights[earlier] > 0))
+        cosines = (users * chosen.detach().index_select(0, network.tensor(earlier))).sum(1)
+        return next_item_loss - HISTORY_WEIGHT / TEMPERATURE * (cosines * is_liked).sum()
 
     def _shuffled_history(self, users: Ints, random: Random) -> Sequences:
         positions, lengths = self._sequences.latest(users, 2 * MAX_HISTORY)
@@ -176,6 +182,13 @@ def _latest_baskets(sequences: Sequences) -> tuple[Ints, Ints]:
     users, later = sequences.events.users[starts], np.arange(len(starts)) + MAX_BASKETS
     is_latest = users != np.append(users, -1)[np.minimum(later, len(starts))]
     return starts[is_latest], stops[is_latest]
+
+
+def _draw_earlier(queries: Queries, random: Random) -> Ints:
+    """For each query, a random position in its history, or its own if it has none."""
+    firsts = np.flatnonzero(queries.history.starts == NEW_USER)
+    first = firsts[firsts.searchsorted(queries.ends, "right") - 1]
+    return first + ((queries.ends - first) * random.random(len(first))).astype(np.int64)
 
 
 def _seen(queries: Queries, targets: Bags, items: Ints, negatives: Ints) -> tuple[Ints, Mask]:
