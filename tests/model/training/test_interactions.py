@@ -10,7 +10,7 @@ from feat2vec.model.schema import read_config
 from feat2vec.model.sources import read_sources
 from feat2vec.model.training.objectives import interactions
 from tests import data
-from tests.model.helpers import ids, with_likes
+from tests.model.helpers import ids, tokenised_of, with_likes
 
 USERS = [{"id": f"u{n}", "club": f"club{n % 3}"} for n in range(240)]
 
@@ -214,3 +214,10 @@ def test_unlinked_tables_share_no_space():
     made["tables"]["shops"] = made["tables"]["items"]
     with pytest.raises(BadInput, match="share no space"):
         feat2vec.train(made).similar(table="items", id="i1", target="shops")
+
+
+def test_a_declared_weight_is_no_context():
+    """As context, it would give away in training what a request cannot know."""
+    likes = [row | {"n": 1, "device": "phone"} for row in data.likes()]
+    config = with_likes(likes, more={"n": "number", "device": "category"}, weight="n")
+    assert list(tokenised_of(config).schema.tables["likes"].embedded) == ["device"]

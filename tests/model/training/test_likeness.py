@@ -46,6 +46,14 @@ def test_interactions_do_not_worsen_a_new_items_neighbours(shop):
     assert recall(shop) >= recall(without) - 0.05
 
 
+def test_random_interactions_do_not_worsen_neighbours():
+    draw = random.Random(0)
+    likes = [{"user": f"u{n % 600}", "item": f"i{draw.randrange(300)}"} for n in range(9000)]
+    model = feat2vec.train(with_likes(likes))
+    found = [(n, near) for n in range(60) for near in ids(model.similar(table="items", id=f"i{n}"))]
+    assert np.mean([data.aisle(f"i{n}") == data.aisle(near) for n, near in found]) > 0.95
+
+
 def test_a_best_sellers_nearest_tag_is_its_own(shop):
     for number in range(12):
         (nearest,) = ids(shop.similar(table="items", id=f"i{number}", target="items.tags", k=1))

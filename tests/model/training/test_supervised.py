@@ -108,3 +108,10 @@ def test_the_fields_tell_which_table_is_meant():
 def test_a_label_that_is_always_missing_is_refused():
     with pytest.raises(BadInput, match="no record of items has the label 'y'"):
         train("regression", lambda record: None)
+
+
+def test_a_label_with_nothing_to_predict_it_from_is_refused():
+    config = data.catalogue([{"id": "a", "y": 1}], {"y": {"type": "number", "embed": False}})
+    config["tables"]["items"]["label"] = {"field": "y", "task": "regression"}
+    with pytest.raises(BadInput, match="needs an embedded field"):
+        feat2vec.train(config)

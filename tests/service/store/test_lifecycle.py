@@ -327,10 +327,11 @@ def test_a_restored_backup_is_served_as_it_was(sqlite_site):
     assert {"i1000", "i1001"} & set(server.ids(id="i1", k=1000)) == {"i1001"}
 
 
-def test_a_warm_start_keeps_neighbours_and_learns_new_values(sqlite_site):
+@pytest.mark.parametrize("likes", [None, data.likes()], ids=["catalogue", "likes"])
+def test_a_warm_start_keeps_neighbours_and_learns_new_values(sqlite_site, likes):
     site = sqlite_site
-    site.fill(model="").train()
-    site.fill([*data.items(), data.item(1000) | {"brand": "novel"}], model="seed = 1")
+    site.fill(likes=likes, model="").train()
+    site.fill([*data.items(), data.item(1000) | {"brand": "novel"}], likes, model="seed = 1")
     output = site.run("train", "--warm-start")
     model = site.home.load(workflows.served_version(site.home))
     assert f"items keep {model.report['kept_neighbours']['items']:.0%}" in output
