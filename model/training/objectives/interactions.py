@@ -40,9 +40,9 @@ ID_DROPOUT = 0.3
 """The chance that an item loses its id in a batch, so that attributes alone can embed a new one."""
 REPEAT_TARGET_WEIGHT = 0.5
 """A target that the user has chosen before counts less: `seen_bias` already predicts repeats."""
-HISTORY_WEIGHT = 0.25
-"""How much a user's vector is drawn to their earlier likes. With next items alone, what suits a
-user but seldom comes next is a hard negative, and ranks below what does not suit them at all."""
+HISTORY_WEIGHT = 0.35
+"""Where people buy again, a user's vector is drawn to their earlier likes. Otherwise what they
+bought only once is a hard negative, and its kind ranks below what does not suit them at all."""
 GUEST_SHARE, RESTART_CHANCE = 0.25, 0.15
 """A share of users stand in for visitors with short histories: theirs is cleared before every
 basket or, in data without baskets, by chance before an interaction."""
@@ -115,9 +115,10 @@ class Interactions(Objective):
             (seen_cells, is_repeat),
         )
         earlier = _draw_earlier(queries, random)
+        weight = HISTORY_WEIGHT * network.weights["seen_bias"].detach().relu().tanh().sum()
         is_liked = network.tensor(queries.has_history & (history.events.weights[earlier] > 0))
         cosines = (users * chosen.detach().index_select(0, network.tensor(earlier))).sum(1)
-        return next_item_loss - HISTORY_WEIGHT / TEMPERATURE * (cosines * is_liked).sum()
+        return next_item_loss - weight / TEMPERATURE * (cosines * is_liked).sum()
 
     def _shuffled_history(self, users: Ints, random: Random) -> Sequences:
         positions, lengths = self._sequences.latest(users, 2 * MAX_HISTORY)

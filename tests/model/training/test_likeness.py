@@ -65,7 +65,7 @@ def test_what_is_chosen_together_is_alike_and_the_report_says_so():
     draw = random.Random(0)
     likes = [
         {"user": f"u{user}", "item": f"i{n}"}
-        for user in range(600)
+        for user in range(900)
         for n in draw.sample(
             [n for n in range(user % 6, 300, 6) if n // 6 % 2 == user // 6 % 2], 10
         )
