@@ -26,6 +26,8 @@ HALF_TRUSTED = 12
 """An item that n users chose has n / (n + this) of its taste in its id row."""
 NOISE_TO_SIGNAL = (0.01, 0.08)
 """Taste counts not at all, and in full, if this share of its variance exceeds that of chance."""
+MIN_PREDICTED_SIGNAL = 0.5
+"""Attributes pool many items, so they can show a taste that is too sparse to show by item."""
 OWN_TASTE_WEIGHT = 0.95
 """The weight of a best-seller's own taste, relative to all its attributes together."""
 PREDICTED_ITEM_TASTE, PREDICTED_USER_TASTE = 1.0, 2.5
@@ -63,7 +65,8 @@ def add_item_taste(tower: Tower, data: Encoded, choices: Matrix) -> None:
     tower.taste = {"axes": axes}
     if has_attributes:
         if not data.table.label:  # a label's head was fitted to these rows as they are
-            _add_predicted(tower, data, tastes, trust, signal * PREDICTED_ITEM_TASTE)
+            strength = max(signal, MIN_PREDICTED_SIGNAL) * PREDICTED_ITEM_TASTE
+            _add_predicted(tower, data, tastes, trust, strength)
         # Pooling turns a length r into r / sqrt(r * r + slack). These rows get the length `trust`.
         tastes *= (signal * trust / np.sqrt(1 - (signal * trust) ** 2))[:, None]
         tower.slack[name] = 1.0
