@@ -116,7 +116,11 @@ def test_logs_are_json_and_shutdown_finishes_requests(sqlite_site):
 def test_schemathesis_finds_no_server_error(site):
     site.fill(likes=data.likes()).train()
     server = site.serve("--no-access-log")
-    (site.folder / "schemathesis.toml").write_text('[parameters]\n"path.table" = "items"\n')
+    # 503 is the documented answer to a `min_revision` that no write has reached.
+    (site.folder / "schemathesis.toml").write_text(
+        '[parameters]\n"path.table" = "items"\n'
+        '[checks]\nnot_a_server_error.expected-statuses = ["2xx", "3xx", "4xx", "503"]\n'
+    )
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
     options = [
         "--checks",
