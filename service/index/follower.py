@@ -125,6 +125,9 @@ class Follower:
             job = partial(self._compact, state.served, versions.revision_of(folder) + 1)
             self._compaction = threading.Thread(target=job, daemon=True)
             self._compaction.start()
+        # On every poll, as workers that swap at the same moment can each find the other's lock.
+        if self._index_folder:
+            versions.remove_older_than(self._index_folder)
 
     def _needs_compaction(self, snapshot: Snapshot) -> bool:
         rows = sum(len(snapshot.views[n].base.segment) for n in snapshot.model.schema.searchable)
@@ -162,6 +165,5 @@ class Follower:
         finally:
             if lock:
                 lock.release()
-        versions.remove_older_than(folder)
         log.info("serving the model %s from revision %d", version, snapshot.revision)
         versions.remove_pruned_models(self._home)
