@@ -115,7 +115,7 @@ class Interactions(Objective):
             (seen_cells, is_repeat),
         )
         earlier = _draw_earlier(queries, random)
-        weight = HISTORY_WEIGHT * network.weights["seen_bias"].detach().relu().tanh().sum()
+        weight = HISTORY_WEIGHT * math.tanh(max(network.weights["seen_bias"].item(), 0))
         is_liked = network.tensor(queries.has_history & (history.events.weights[earlier] > 0))
         cosines = (users * chosen.detach().index_select(0, network.tensor(earlier))).sum(1)
         return next_item_loss - weight / TEMPERATURE * (cosines * is_liked).sum()
