@@ -93,7 +93,10 @@ class RankingEvaluator:
         weight = network.settings.popularity_weight
         self._choose(cases, items, "popularity_weight", (weight * f for f in POPULARITY_FACTORS))
         if AGAIN in self._cases:
-            self._choose(self._cases[AGAIN], items, "repeat_weight", REPEAT_WEIGHTS)
+            # People buy again, so the bonus is never zero, even if few cases cannot show its gain.
+            least, *larger = REPEAT_WEIGHTS
+            self._network.settings = self._network.settings._replace(repeat_weight=least)
+            self._choose(self._cases[AGAIN], items, "repeat_weight", larger)
         if BASKETS in self._cases:
             self._choose(self._cases[BASKETS], items, "basket_popularity", POPULARITY_FACTORS)
 
