@@ -59,6 +59,7 @@ class RankingEvaluator:
     ) -> None:
         self._group, self._network = group, network.recommenders[group]
         self._seen, self._whole = seen, whole
+        self._counts_by_half_life: dict[float | None, Floats] = {}
         self._items = items = whole[group.items]
         self._trained = replace(trained, users=len(whole[group.users]), items=len(items))
         self._is_old = items.bags[str(items.table.id)].lengths > 0
@@ -153,8 +154,12 @@ class RankingEvaluator:
         return np.where(self._is_new, predicted_counts(sums, weights), np.float32(0))
 
     def _recent_counts(self, settings: RecommenderSettings) -> Floats:
-        likes = self._trained.likes
-        return settings.recent_counts(likes.items, likes.times, len(self._items))
+        """Cached, as it sorts every like's time and tuning asks again for each value it tries."""
+        if settings.half_life not in self._counts_by_half_life:
+            likes = self._trained.likes
+            counts = settings.recent_counts(likes.items, likes.times, len(self._items))
+            self._counts_by_half_life[settings.half_life] = counts
+        return self._counts_by_half_life[settings.half_life]
 
     @torch.no_grad()
     def _user_vectors(self, cases: Cases, items: torch.Tensor) -> torch.Tensor:
