@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from feat2vec.service.store.database import metadata
+from feat2vec.service.store.tables import metadata
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)
 context.run_migrations()

@@ -15,9 +15,10 @@ from feat2vec.model.errors import NotFound, show
 from feat2vec.model.records import Record, Rows, check_unique, keys_of, to_json
 from feat2vec.model.schema import Schema, Table
 from feat2vec.service.store import interactions
-from feat2vec.service.store.database import Database, records, state, upsert
+from feat2vec.service.store.database import Database
 from feat2vec.service.store.interaction_pages import Page, read_page
 from feat2vec.service.store.interactions import IS_MARKER, InteractionBatch, naming, read_record
+from feat2vec.service.store.tables import records, state, upsert
 
 
 class State(NamedTuple):

@@ -29,9 +29,9 @@ from feat2vec.service.store.catalogue import (
     read_changes,
     read_state,
 )
-from feat2vec.service.store.database import records, state, upsert
 from feat2vec.service.store.interaction_merge import InteractionMerge
 from feat2vec.service.store.interactions import HttpWrite, delete_overtaken, read_record, row_of
+from feat2vec.service.store.tables import records, state, upsert
 
 MAX_SHRINKAGE = 0.1
 _COLUMNS = ("table_name", "key", "data", "second_ref", "source_digest", "revision", "written_at")

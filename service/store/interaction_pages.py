@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from feat2vec.model.errors import BadInput
 from feat2vec.model.records import KEY_JOINT, Record
 from feat2vec.model.schema import Table
-from feat2vec.service.store.database import records
 from feat2vec.service.store.interactions import naming
+from feat2vec.service.store.tables import records
 
 _AFTER_REFS = f"substr(key, instr(key, '{KEY_JOINT}') + length(second_ref) + 2)"
 _TIME_TEXT = {

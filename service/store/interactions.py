@@ -17,7 +17,7 @@ from feat2vec.model.arrays.columns import chunked
 from feat2vec.model.fields.date import iso_of, seconds_of
 from feat2vec.model.records import KEY_JOINT, REPEAT_JOINT, Record, reread, to_json
 from feat2vec.model.schema import Table
-from feat2vec.service.store.database import records, upsert
+from feat2vec.service.store.tables import records, upsert
 
 MARKER_SUFFIX = KEY_JOINT + "*"
 IS_MARKER = records.c.erased_at.is_not(None) & records.c.erased_revision.is_(None)

@@ -6,7 +6,8 @@ import sqlalchemy as sa
 
 from feat2vec.model.errors import BadInput, NotFound, show
 from feat2vec.model.inference.model import TrainedModel
-from feat2vec.service.store.database import Database, models, state
+from feat2vec.service.store.database import Database
+from feat2vec.service.store.tables import models, state
 
 Scores = dict[str, dict[str, float]]
 """For each task, its `value` (zero means chance level) and that value's standard `error`."""

@@ -16,8 +16,8 @@ from feat2vec.model.fields.date import iso_of, seconds_of
 from feat2vec.model.records import parse_records
 from feat2vec.model.schema import read_config
 from feat2vec.model.sources import read_sources
-from feat2vec.service.store.database import records
 from feat2vec.service.store.imports import plan_import
+from feat2vec.service.store.tables import records
 from tests import data
 from tests.programs import Site
 

@@ -11,7 +11,8 @@ from alembic import command
 from alembic.script import ScriptDirectory
 
 from feat2vec.model.errors import BadInput
-from feat2vec.service.store.database import HEAD, alembic_config
+from feat2vec.service.store.database import alembic_config
+from feat2vec.service.store.tables import HEAD
 from tests import data
 from tests.programs import Site, eventually
 
