@@ -34,6 +34,10 @@ PREDICTED_ITEM_TASTE, PREDICTED_USER_TASTE = 1.0, 2.5
 """The length of the taste that attributes predict, relative to that of their content."""
 REWEIGHT = 0.5
 """A field's weight grows by this power of how much the taste lengthens its vectors."""
+TEXT_GAIN = 1.1
+"""Taste makes a name count for less, by which a sequel or a new model finds its predecessor."""
+TEXT_SLACK = 2.0
+"""As a share of the mean squared length. A text of unknown words is short, and so counts less."""
 HISTORY_WEIGHT = 2.0
 """In a user's vector, the weight of their history relative to all their attributes together."""
 RIDGE_PENALTY = 1.3
@@ -72,6 +76,16 @@ def add_item_taste(tower: Tower, data: Encoded, choices: Matrix) -> None:
         tower.slack[name] = 1.0
     id_rows[ids.rows] = tastes[ids.bag_indices] @ axes
     weigh_id(tower, OWN_TASTE_WEIGHT)
+    if not data.table.label:
+        _strengthen_texts(tower, data)
+
+
+def _strengthen_texts(tower: Tower, data: Encoded) -> None:
+    for name, (length, _) in typical_lengths(tower, data).items():
+        field = data.table.embedded[name]
+        if field.is_bag_of_words and field.weight is None:
+            tower.slack[name] = TEXT_SLACK * length**2
+            tower.field_weights[name] *= TEXT_GAIN * (1 + TEXT_SLACK) ** 0.5
 
 
 def _significant_tastes(choices: Matrix, rank: int) -> tuple[Floats, float]:
