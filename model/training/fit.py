@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from feat2vec.model.arrays.disk import DiskArray
 from feat2vec.model.arrays.files import under
-from feat2vec.model.arrays.types import Ints
+from feat2vec.model.arrays.types import Arrays, Ints
 from feat2vec.model.errors import BadInput
 from feat2vec.model.progress import Progress, silently
 from feat2vec.model.training.checkpoint import Checkpoint
@@ -19,7 +20,8 @@ from feat2vec.model.training.objectives import Objective
 from feat2vec.model.training.optimiser import Optimiser
 from feat2vec.model.training.plan import Plan, Space
 
-MAX_EPOCHS = 40
+MAX_EPOCHS, MAX_STEPS, LONG_EPOCHS = 40, 4000, 10
+"""Early stopping runs at most so many epochs. Past so many steps, it runs `LONG_EPOCHS` at most."""
 AUXILIARY_WEIGHT = 0.003
 MIN_IMPROVEMENT = 0.005
 """The relative gain in validation score that early stopping counts as an improvement."""
@@ -34,14 +36,15 @@ class Epoch(NamedTuple):
 
 
 @contextmanager
-def _bfloat16_matmul() -> Iterator[None]:
-    """Allows bfloat16 matrix products, which are twice as fast on CPUs that support them."""
-    precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("medium")
+def _reduced_precision_matmul() -> Iterator[None]:
+    """Allows bfloat16 and TF32 matrix products, which are much faster where they are supported."""
+    cpu, cuda = torch.backends.mkldnn.matmul, torch.backends.cuda.matmul  # type: ignore[attr-defined]
+    before = cpu.fp32_precision, cuda.fp32_precision
+    cpu.fp32_precision, cuda.fp32_precision = "bf16", "tf32"
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(precision)
+        cpu.fp32_precision, cuda.fp32_precision = before
 
 
 class Fit:
@@ -55,8 +58,10 @@ class Fit:
         self._plan, self._space, self._group = plan, space, group
         self._optimiser = Optimiser(plan.network.to(group.device), plan.lr_scales)
         self._done, self._loss = 0, 0.0
+        self._chosen_weights: Arrays = {}
+        """Under early stopping, the weights after `needed_epochs`."""
 
-    @_bfloat16_matmul()
+    @_reduced_precision_matmul()
     def run(self, validate: Validator = lambda: None, after_step: Progress = silently) -> None:
         network, group = self._plan.network, self._group
         while not self._is_over():
@@ -86,21 +91,26 @@ class Fit:
             examples = sum(len(batch) for _, batch in steps)
             self.curve.append(Epoch(self._loss / examples, group.broadcast(validate())))
             self._done, self._loss = 0, 0.0
+            if not (self.epochs or group.rank) and len(self.curve) == self.needed_epochs:
+                self._chosen_weights = self._trained_weights()
             release_memory()
 
     def finish(self) -> None:
-        self._plan.network.cpu()
+        """Goes back to the weights of the chosen epoch, so that those are the ones scored."""
+        chosen = {key: torch.from_numpy(array) for key, array in self._chosen_weights.items()}
+        self._plan.network.cpu().load_state_dict(chosen, strict=False)
+        self._chosen_weights = {}
         for objective in self.objectives:
             objective.finish(self._plan.lr_scales)
 
     @property
     def needed_epochs(self) -> int:
         """The number of epochs for the final fit on all data, from the validation scores so far."""
-        return self.epochs or max(self._best_epoch(), self.min_epochs)
+        return self.epochs or max(self._best_epoch(), self._epochs_for(lambda one: one.min_steps))
 
-    @property
-    def min_epochs(self) -> int:
-        return self._epochs_for(lambda objective: objective.min_steps)
+    def epochs_within(self, steps: int) -> int:
+        """Rounded up."""
+        return self._epochs_for(lambda _: steps)
 
     def _share_left(self, steps: int) -> float:
         """Of a fit with a fixed number of epochs, each of so many steps; otherwise 1."""
@@ -126,7 +136,20 @@ class Fit:
         best, patience = self._best_epoch(), max(one.patience for one in self.objectives)
         if self.curve[-1].score is None:
             patience = 0
-        return len(self.curve) >= min(best + patience, max(MAX_EPOCHS, best))
+        most = np.clip(self.epochs_within(MAX_STEPS), LONG_EPOCHS, MAX_EPOCHS)
+        first = self._epochs_for(lambda objective: objective.min_trial_steps)
+        return len(self.curve) >= min(best + patience, max(int(most), first))
+
+    def _trained_weights(self) -> Arrays:
+        """Copies on disk, as the embedding tables are most of a run's memory."""
+        copies = {}
+        for key, tensor in self._plan.network.state_dict().items():
+            if not self._optimiser.is_untouched(key):
+                array = tensor.cpu().numpy()
+                copy = DiskArray(array.dtype)
+                copy.append(array)
+                copies[key] = copy.finish().reshape(array.shape)
+        return copies
 
     def _steps(self) -> list[tuple[Objective, Ints]]:
         random = np.random.default_rng([self._plan.schema.model.seed, len(self.curve)])
@@ -154,6 +177,7 @@ class Fit:
             "loss": self._loss,
         }
         arrays = {key: tensor.cpu().numpy() for key, tensor in tensors.items()}
+        arrays |= {f"chosen/{key}": array for key, array in self._chosen_weights.items()}
         return Checkpoint(self._plan.metadata() | metadata, arrays)
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -164,5 +188,6 @@ class Fit:
         for name, parameter in self._optimiser.parameters.items():  # for the fits that follow
             if (scales := self._optimiser.state.get(f"damping/{name}")) is not None:
                 self._plan.lr_scales[parameter] = scales
+        self._chosen_weights = under("chosen/", checkpoint.arrays)
         self.curve = list(map(Epoch._make, metadata["curve"]))
         self.epochs, self._done, self._loss = metadata["epochs"], metadata["done"], metadata["loss"]

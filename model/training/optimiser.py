@@ -29,6 +29,10 @@ class Optimiser:
             if parameter in lr_scales
         }
 
+    def is_untouched(self, name: str) -> bool:
+        """Whether this is a parameter that no step has changed."""
+        return name in self.parameters and f"squares/{name}" not in self.state
+
     def gradients(self, loss: torch.Tensor) -> Gradients:
         if not loss.requires_grad:
             return {}

@@ -42,6 +42,8 @@ WARM_START_FRACTION = 0.5
 """A warm start trains for this fraction of the epochs of a fresh start."""
 CONTINUED_FRACTION = 0.3
 """A recommender's final fit goes on from the trial's weights, for this fraction of its epochs."""
+CONTINUED_STEPS = 400
+"""Or for all of its epochs, as far as they fit in so many steps."""
 TUNED_SETTINGS = ("half_life", "popularity_weight", "repeat_weight", "basket_popularity")
 
 
@@ -153,7 +155,8 @@ class _Run:
                 if space not in plan.groups:
                     epochs = math.ceil(epochs * fraction)
                 elif space in curves:
-                    epochs = max(math.ceil(epochs * CONTINUED_FRACTION), fit.min_epochs)
+                    affordable = min(epochs, fit.epochs_within(CONTINUED_STEPS))
+                    epochs = max(math.ceil(epochs * CONTINUED_FRACTION), affordable)
                 fit.epochs = self._schema.model.epochs or epochs
                 self._run(FINAL, plan, fit, lambda: None)
                 self._report["epochs"] = max(self._report["epochs"], fit.epochs)
@@ -184,6 +187,7 @@ class _Run:
                     fit.restore(self._saved)
                     self._saved = None
                 yield space, fit
+                plan.network.cpu()  # a fit that never ran has left it on the GPU
 
     def _run(self, stage: str, plan: Plan, fit: Fit, validate: Validator) -> None:
         options = self._options

@@ -115,3 +115,14 @@ def test_a_label_with_nothing_to_predict_it_from_is_refused():
     config["tables"]["items"]["label"] = {"field": "y", "task": "regression"}
     with pytest.raises(BadInput, match="needs an embedded field"):
         feat2vec.train(config)
+
+
+def test_the_report_scores_the_chosen_epoch():
+    """Labels are mostly noise, which later epochs memorise by each record's own word."""
+    records = [item | {"title": f"{item['title']} x{item['id']}"} for item in data.items(600)]
+    model = train(
+        "regression", lambda r: data.aisle(r["id"]) + random.Random(r["id"]).gauss(0, 3), records
+    )
+    (curve,), (task,) = model.report["curves"], model.report["tasks"]
+    chosen, last = curve["score"][curve["chosen"] - 1], curve["score"][-1]
+    assert task["score"]["value"] == pytest.approx(chosen, abs=1e-6) != last

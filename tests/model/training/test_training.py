@@ -2,6 +2,7 @@ import random
 
 import numpy as np
 import pytest
+import torch
 
 import feat2vec
 from feat2vec.model.errors import BadInput
@@ -83,6 +84,16 @@ def test_the_same_seed_gives_the_same_model(model):
     again, other = (feat2vec.train(data.catalogue(data.items(), seed=seed)) for seed in (0, 1))
     assert np.array_equal(again.embed(NEW), model.embed(NEW))
     assert not np.allclose(other.embed(NEW), model.embed(NEW))
+
+
+def test_the_callers_matmul_precision_is_accepted_and_kept():
+    cpu, cuda = torch.backends.mkldnn.matmul, torch.backends.cuda.matmul
+    before, cuda.fp32_precision = (cpu.fp32_precision, cuda.fp32_precision), "tf32"
+    try:
+        assert feat2vec.train(data.catalogue(data.items(30), epochs=1)).embed(NEW).any()
+        assert (cpu.fp32_precision, cuda.fp32_precision) == (before[0], "tf32")
+    finally:
+        cuda.fp32_precision = before[1]
 
 
 def test_a_vector_does_not_depend_on_its_batch(model):
