@@ -164,6 +164,17 @@ class Server(NamedTuple):
             answers += self.post("/recommend/batch", body)["data"]
         return [[result["id"] for result in answer["results"]] for answer in answers]
 
+    def has_busy_children(self) -> bool:
+        """Watches for two seconds."""
+        children = psutil.Process(self.pid).children
+        before = children(True)
+        with suppress(psutil.Error):
+            for child in before:
+                child.cpu_percent()
+            time.sleep(2)
+            return before != children(True) or any(child.cpu_percent() > 5 for child in before)
+        return True
+
     def memory_mb(self) -> float:
         process = psutil.Process(self.pid)
         return sum(one.memory_info().rss for one in [process, *process.children(True)]) / 2**20

@@ -11,6 +11,7 @@ STAGES = {
     "training s": ("encoding", "trial", "evaluating", "training", "saving"),
     "index s": ("indexing",),
 }
+HEAVY_USER_LIKES = 100_000
 
 
 def measure_route(service: harness.Server, path: str, bodies: list[dict]) -> dict:
@@ -20,6 +21,20 @@ def measure_route(service: harness.Server, path: str, bodies: list[dict]) -> dic
     recall = np.mean([len(ids(body, False) & ids(body, True)) / 10 for body in bodies[:100]])
     load = harness.wrk(service.url + path, bodies, 3)
     return {f"{path} recall@10": float(recall), f"{path} requests/s": load.per_second}
+
+
+def measure_heavy_user(service: harness.Server, items: int, others: list[dict]) -> dict:
+    """The median time of one request, for usual users and for one with many interactions."""
+    count = min(HEAVY_USER_LIKES, items // 2)
+    service.put("likes", [{"user": "heavy", "item": str(n)} for n in range(0, 2 * count, 2)])
+    # The writes start a compaction, which would take the server's core.
+    while service.has_busy_children():
+        pass
+    usual, heavy = (
+        harness.wrk(service.url + "/recommend", bodies, 2, connections=1).p50_ms
+        for bodies in (others, [{"user": "heavy"}])
+    )
+    return {"a user, ms": usual, f"one with {count:,}, ms": heavy}
 
 
 def measure(items: int, likes: int, epochs: int | None) -> dict:
@@ -36,7 +51,9 @@ def measure(items: int, likes: int, epochs: int | None) -> dict:
             searches = measure_route(service, "/similar", bodies)
             if likes:
                 users = random.integers(likes // generated.LIKES_A_USER, size=2000)
-                searches |= measure_route(service, "/recommend", [{"user": str(n)} for n in users])
+                bodies = [{"user": str(n)} for n in users]
+                searches |= measure_route(service, "/recommend", bodies)
+                searches |= measure_heavy_user(service, items, bodies)
             return {
                 "items": f"{items:,}",
                 "interactions": f"{likes:,}",
