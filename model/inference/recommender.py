@@ -45,6 +45,8 @@ class RecommenderSettings(NamedTuple):
     repeat_weight: float = 0.0
     basket_popularity: float = 1.0
     """A factor on popularity while a basket is being filled."""
+    has_orders: bool = False
+    """Whether one of several tables is mostly baskets, as purchases are beside views."""
 
     def strengths(self, events: Events) -> Floats:
         """Weights on a log scale where the typical one is 1, so that their unit does not matter."""

@@ -56,7 +56,6 @@ class RecommenderNetwork(nn.Module):
                 "hidden_bias": torch.zeros(hidden),
                 "output": torch.randn(hidden, dim) * 0.1 * (3 * hidden) ** -0.5,
                 "output_bias": torch.zeros(dim),
-                "seen_bias": torch.zeros(1),
             }
         )
 

@@ -23,9 +23,6 @@ WHITENING = 0.35
 """The strongest axes hold what most inputs share. Each is shrunk by this power of its variance."""
 MAX_PROJECTED = 20_000
 
-SEEN_BIAS_LR_SCALE = 50.0
-"""The recommender learns a logit for items that a user has had. Where nothing is chosen twice, it
-must reach about -8 in a few of Adam's small steps."""
 RARE_COUNT = 5
 """When interactions train a token that n records have, its learning rate is scaled by
 n / (n + this). Otherwise rare tokens memorise those records, and say nothing of new ones."""

@@ -113,8 +113,6 @@ class Plan:
     def start_recommender(self, group: InteractionGroup) -> None:
         """From the catalogues' towers, once those are trained."""
         recommender = self.network.recommenders[group]
-        seen_bias = recommender.weights["seen_bias"]
-        self.lr_scales[seen_bias] = torch.tensor(initialisation.SEEN_BIAS_LR_SCALE)
         for name, tower in recommender.towers:
             likeness = self.network.towers[name]
             self.lr_scales |= initialisation.init_for_interactions(tower, self.data[name], likeness)

@@ -20,6 +20,8 @@ from feat2vec.service.index.snapshot import Snapshot
 from feat2vec.service.index.view import View
 
 OPEN_BASKET_SECONDS = 30 * 60
+VISITOR_BASKET = 3
+"""Where views lead to orders, a visitor's last so many items are a basket to be completed."""
 REQUEST_TIME = NEWEST * 2.0**40
 """Later than any stored event, whose time is at most `NEWEST` times the Unix time of its write."""
 
@@ -181,6 +183,8 @@ def _continued(
         times = np.full(size, REQUEST_TIME if is_timed else -np.inf)
         if not in_baskets:
             times *= 1 + np.arange(size)
+            if recommender.settings.has_orders and not len(events.times):
+                times[-VISITOR_BASKET:], in_baskets = times[-1], True
         weights = np.full(size, recommender.settings.typical_weights[0], np.float32)
         events = Events.joined([events, events_of(visit.items, 0, times, weights)])
         vectors, is_open = np.concatenate([vectors, visit.vectors]), in_baskets

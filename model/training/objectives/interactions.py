@@ -36,26 +36,33 @@ BASKET_POWER = 0.6
 TEMPERATURE = 0.1
 POPULARITY_SHARE = 0.6
 """The share of log popularity that the logits are given. The vectors learn the rest."""
+SERVED_POPULARITY_SHARE = 0.78
+"""Where tuning starts. The top of a list gains from more than the logits had."""
 ID_DROPOUT = 0.3
 """The chance that an item loses its id in a batch, so that attributes alone can embed a new one."""
-REPEAT_TARGET_WEIGHT = 0.5
-"""A target that the user has chosen before counts less: `seen_bias` already predicts repeats."""
-HISTORY_WEIGHT = 0.35
-"""Where people buy again, a user's vector is drawn to their earlier likes. Otherwise what they
-bought only once is a hard negative, and its kind ranks below what does not suit them at all."""
+REPEAT_TARGET_WEIGHT = 0.2
+"""A target that the user has had counts less, as the bonus for buying again predicts it."""
+HISTORY_WEIGHT = 2.0
+"""A basket of repeats alone has no new item to learn from. It draws the user to their earlier
+likes instead, so that they get more of the kinds that they have."""
 GUEST_SHARE, RESTART_CHANCE = 0.25, 0.15
 """A share of users stand in for visitors with short histories: theirs is cleared before every
-basket or, in data without baskets, by chance before an interaction."""
+basket and, in data with few baskets, by chance before a single interaction."""
 
 
 def default_settings(sequences: Sequences, tables: int) -> RecommenderSettings:
     likes, counts = sequences.likes, sequences.counts
     weights = (likes.weights[likes.tables == table] for table in range(tables))
+    continues = sequences.starts == SAME_BASKET
+    is_in_basket = continues | np.append(continues[1:], False)
+    in_baskets = np.bincount(sequences.events.tables[is_in_basket], minlength=tables)
+    per_table = np.bincount(sequences.events.tables, minlength=tables)
     return RecommenderSettings(
         typical_weights=[float(np.median(own)) if len(own) else 1.0 for own in weights],
-        has_baskets=bool(2 * np.count_nonzero(sequences.starts == SAME_BASKET) > len(sequences)),
+        has_baskets=bool(2 * np.count_nonzero(continues) > len(sequences)),
+        has_orders=tables > 1 and bool((2 * in_baskets > per_table).any()),
         mean_popularity=float(np.log1p(counts).sum() / max(np.count_nonzero(counts), 1)),
-        popularity_weight=TEMPERATURE * POPULARITY_SHARE,
+        popularity_weight=TEMPERATURE * SERVED_POPULARITY_SHARE,
     )
 
 
@@ -105,20 +112,22 @@ class Interactions(Objective):
         users = network.user_vectors(queries, chosen, self._users)
         seen_cells, is_repeat = _seen(queries, targets, of_events, of_negatives)
         targets.weights[is_repeat] *= REPEAT_TARGET_WEIGHT
-        next_item_loss = sampled_softmax_loss(
+        # What a user has had is no negative, or the kinds that they buy only once would sink.
+        loss = sampled_softmax_loss(
             users / TEMPERATURE,
             vectors,
             network.tensor(POPULARITY_SHARE * self._popularity[items]),
-            network.weights["seen_bias"],
             Bags(of_events[targets.rows].astype(np.int32), targets.weights, targets.offsets),
             (of_negatives, corrections),
-            (seen_cells, is_repeat),
+            seen_cells,
         )
+        is_reorder = _is_reorder(queries, targets, is_repeat)
+        if not is_reorder.any():
+            return loss
         earlier = _draw_earlier(queries, random)
-        weight = HISTORY_WEIGHT * math.tanh(max(network.weights["seen_bias"].item(), 0))
-        is_liked = network.tensor(queries.has_history & (history.events.weights[earlier] > 0))
+        is_drawn = network.tensor(is_reorder & (history.events.weights[earlier] > 0))
         cosines = (users * chosen.detach().index_select(0, network.tensor(earlier))).sum(1)
-        return next_item_loss - weight / TEMPERATURE * (cosines * is_liked).sum()
+        return loss - HISTORY_WEIGHT / TEMPERATURE * (cosines * is_drawn).sum()
 
     def _shuffled_history(self, users: Ints, random: Random) -> Sequences:
         positions, lengths = self._sequences.latest(users, 2 * MAX_HISTORY)
@@ -126,7 +135,8 @@ class Interactions(Objective):
         history = self._sequences.take(positions[np.argsort(baskets + random.random(len(baskets)))])
         restarts = np.repeat(random.random(len(users)) < GUEST_SHARE, lengths)
         if not self._network.settings.has_baskets:
-            restarts &= random.random(len(history)) < RESTART_CHANCE
+            opens_basket = np.append(history.starts[1:] == SAME_BASKET, False)
+            restarts &= opens_basket | (random.random(len(history)) < RESTART_CHANCE)
         history.starts[restarts & (history.starts != SAME_BASKET)] = NEW_USER
         return history
 
@@ -183,6 +193,12 @@ def _latest_baskets(sequences: Sequences) -> tuple[Ints, Ints]:
     users, later = sequences.events.users[starts], np.arange(len(starts)) + MAX_BASKETS
     is_latest = users != np.append(users, -1)[np.minimum(later, len(starts))]
     return starts[is_latest], stops[is_latest]
+
+
+def _is_reorder(queries: Queries, targets: Bags, is_repeat: Mask) -> Mask:
+    """Whether a query asks for a whole basket, of which the user has had every item."""
+    new_targets = np.bincount(targets.bag_indices, ~is_repeat, len(targets))
+    return np.asarray(~queries.is_open & (targets.lengths > 0) & (new_targets == 0))
 
 
 def _draw_earlier(queries: Queries, random: Random) -> Ints:

@@ -64,18 +64,16 @@ def test_decayed_sums_and_their_gradient_match_a_plain_loop():
 
 
 def test_the_sampled_softmax_matches_autograd():
-    inputs = [torch.randn(*shape, requires_grad=True) for shape in ((2, 4), (5, 4), (1,))]
-    (queries, keys, seen_bias), biases = inputs, torch.randn(5)
+    inputs = [torch.randn(*shape, requires_grad=True) for shape in ((2, 4), (5, 4))]
+    (queries, keys), biases = inputs, torch.randn(5)
     targets = Bags.of([([1, 2], [1, 0.5]), ([4], [2])])
     negatives, corrections = np.array([0, 2, 3]), np.array([0.1, 0.7, 0], np.float32)
-    seen = np.array([1, 3]), np.array([False, True, False])
-    loss = sampled_softmax_loss(
-        queries, keys, biases, seen_bias, targets, (negatives, corrections), seen
-    )
+    masked = np.array([1, 3])
+    loss = sampled_softmax_loss(queries, keys, biases, targets, (negatives, corrections), masked)
 
-    is_seen = torch.tensor([[0, 0, 1, 0, 0], [1, 0, 0, 0, 0]])
-    logits = queries @ keys.T + biases + seen_bias * is_seen
-    others = (logits[:, negatives] + torch.tensor(corrections)).logsumexp(1)[[0, 0, 1]]
+    logits = queries @ keys.T + biases
+    kept = torch.tensor([[1, 0, 1], [0, 1, 1]])
+    others = (logits[:, negatives] + torch.tensor(corrections) + kept.log()).logsumexp(1)[[0, 0, 1]]
     own = logits[[0, 0, 1], [1, 2, 4]]
     direct = (torch.logaddexp(own, others) - own) @ torch.tensor(targets.weights)
 
