@@ -27,13 +27,14 @@ DYING_TRAINER = """
 import os, pathlib, sys
 from feat2vec import workflows
 from feat2vec.service.settings import StorageSettings
+from feat2vec.service.store import registry
 
 def progress(stage, *_):
     if stage.startswith(sys.argv[1]):
         os.kill(os.getpid(), 9)
 
-promote = workflows.registry.promote
-workflows.registry.promote = lambda *arguments: (promote(*arguments), progress("commit"))
+promote = registry.promote
+registry.promote = lambda *arguments: (promote(*arguments), progress("commit"))
 options = workflows.Options(force=True)
 workflows.train(StorageSettings().open(), pathlib.Path("feat2vec.toml"), options, progress)
 """

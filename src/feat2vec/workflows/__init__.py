@@ -1,0 +1,18 @@
+"""What the commands do to a home: train, promote, roll back, prune and evaluate."""
+
+from feat2vec.workflows.errors import Refused
+from feat2vec.workflows.evaluation import evaluate
+from feat2vec.workflows.promotion import promote, roll_back, served_version
+from feat2vec.workflows.pruning import prune
+from feat2vec.workflows.training import Options, train
+
+__all__ = [
+    "Options",
+    "Refused",
+    "evaluate",
+    "promote",
+    "prune",
+    "roll_back",
+    "served_version",
+    "train",
+]
