@@ -20,8 +20,10 @@ class Home:
         self.path = path.resolve()
         self.models, self.indexes = self.path / "models", self.path / "indexes"
         self.checkpoint = self.path / "checkpoint.safetensors"
+        self.loading = self.path / "loading"
+        """An empty folder, on which a worker holds a shared lock until it has a model."""
         try:
-            for folder in (self.models, self.indexes):
+            for folder in (self.models, self.indexes, self.loading):
                 folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise BadInput(f"{path} cannot be the home: {error.strerror}") from error
