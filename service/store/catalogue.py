@@ -77,6 +77,20 @@ class Catalogue:
             now = read_state(connection)
             return now, [] if now.revision == since else read_changes(connection, since)
 
+    def erased(self, since: int) -> list[tuple[str, str]]:
+        """The table and id of each record whose last DELETE came after this revision, whatever has
+        happened to it since."""
+        query = sa.select(records.c.table_name, records.c.key)
+        with self.database.reading() as connection:
+            found = connection.execute(query.where(records.c.erased_revision > since))
+            return [(name, key) for name, key in found]
+
+    def purge(self) -> None:
+        """Removes from the database's files what was deleted from its tables."""
+        if self.database.is_sqlite:
+            with self.database.reading() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def scan(self, name: str) -> Iterator[tuple[str, str]]:
         return ((key, data) for key, data, _ in self._scan(name))
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from feat2vec.model.arrays.columns import chunked
 
-HEAD = "1"
+HEAD = "2"
 """The newest migration's id. A database that has it is opened without importing Alembic (slow)."""
 
 metadata = sa.MetaData()
@@ -51,6 +51,10 @@ models = sa.Table(
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("scores", sa.JSON, nullable=False),
     sa.Column("promotion", sa.Integer),  # promotion order; null if unpromoted or rolled back
+    sa.Column(
+        "revision", sa.BigInteger, nullable=False, server_default="0"
+    ),  # of its training data
+    sa.Column("refused", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 
