@@ -31,7 +31,20 @@ def cached_hashes(texts: Iterable[str]) -> Ints:
 
 def comparable(field: Field, keys: Sequence[Any]) -> AnyArray:
     """A field's filter keys as an array: numbers if it is ordered, otherwise hashes."""
-    return np.array(keys, np.float64) if field.ordered else cached_hashes(keys)
+    return _exact(*_rounded(keys)) if field.ordered else cached_hashes(keys)
+
+
+def _rounded(numbers: Sequence[float]) -> tuple[AnyArray, AnyArray]:
+    """The numbers as floats, and what that rounds off integers of over 53 bits."""
+    values, remainders = np.array(numbers, np.float64), np.zeros(len(numbers), np.int32)
+    for at in np.flatnonzero(np.abs(values) >= 2**53).tolist():
+        remainders[at] = int(numbers[at]) - int(values[at])
+    return values, remainders
+
+
+def _exact(values: AnyArray, remainders: AnyArray) -> AnyArray:
+    """NumPy orders complex numbers by their real part first, so these compare like the integers."""
+    return values + 1j * remainders if remainders.any() else values
 
 
 class Cache:
@@ -71,6 +84,7 @@ class Segment:
         self._ids, self._id_offsets = arrays["ids"].data, arrays["ids/offsets"].data
         self._spaces: dict[str, Segment] = {}
         self._buffers: Arrays = {}
+        self._columns: dict[str, tuple[AnyArray, Ints]] = {}
         self.is_sorted = path is not None
         """Whether rows are in id order, as in index files, so that ties by row are ties by id."""
 
@@ -132,7 +146,11 @@ class Segment:
 
     def column(self, field: str) -> tuple[AnyArray, Ints]:
         """Each comparable value of a field, and the row that holds it."""
-        return self.arrays[f"{field}/column/values"], self.arrays[f"{field}/column/rows"]
+        if field not in self._columns:
+            values, rows = (self.arrays[f"{field}/column/{part}"] for part in ("values", "rows"))
+            remainders = self.arrays.get(f"{field}/column/remainders", NONE)
+            self._columns[field] = _exact(values, remainders), rows
+        return self._columns[field]
 
     def select(self, cache_key: bytes, test: Callable[["Segment"], Mask]) -> Selection:
         """The rows that pass a filter, cached under `cache_key`."""
@@ -181,7 +199,11 @@ def segment_arrays(
         keys = [field.keys(record[name]) if name in record else () for record in records]
         counts = np.fromiter(map(len, keys), np.int64)
         arrays[f"{name}/column/present"] = np.array([name in record for record in records], bool)
-        arrays[f"{name}/column/values"] = comparable(field, list(chain.from_iterable(keys)))
+        values: list[Any] = list(chain.from_iterable(keys))
+        if field.ordered:
+            arrays[f"{name}/column/values"], arrays[f"{name}/column/remainders"] = _rounded(values)
+        else:
+            arrays[f"{name}/column/values"] = cached_hashes(values)
         arrays[f"{name}/column/rows"] = np.repeat(np.arange(len(ids)), counts)
     return arrays
 
