@@ -14,3 +14,8 @@ def upgrade() -> None:
     op.add_column(
         "models", sa.Column("refused", sa.Boolean, nullable=False, server_default=sa.false())
     )
+    op.create_table(
+        "stamps",
+        sa.Column("slot", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("stamp", sa.Text, nullable=False),
+    )

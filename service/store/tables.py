@@ -56,6 +56,12 @@ models = sa.Table(
     ),  # of its training data
     sa.Column("refused", sa.Boolean, nullable=False, server_default=sa.false()),
 )
+stamps = sa.Table(
+    "stamps",  # a ring buffer: see timeline.py
+    metadata,
+    sa.Column("slot", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("stamp", sa.Text, nullable=False),
+)
 
 
 def upsert(
