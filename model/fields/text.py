@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, ClassVar, Literal, Self
-from unicodedata import normalize
 
 import numpy as np
 import pydantic
@@ -15,6 +14,7 @@ from feat2vec.model.fields.base import clean_text
 from feat2vec.model.fields.category import Textual
 from feat2vec.model.fields.encoders import EMPTY, Components, Encoder, Vocabulary
 from feat2vec.model.fields.spelling import with_ngrams
+from feat2vec.model.fields.unicode import normalize
 from feat2vec.model.fields.words import tagged_words, without_accents, words
 
 MAX_TOKENS = 300_000

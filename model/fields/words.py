@@ -1,9 +1,10 @@
 """Splits text into words, in any script."""
 
 from itertools import pairwise
-from unicodedata import normalize
 
 import regex
+
+from feat2vec.model.fields.unicode import normalize
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _RUNS = regex.compile(
@@ -31,7 +32,6 @@ def without_accents(text: str) -> str:
     """Also in lower case: `İzmir`, `IZMIR` and `izmir` are all `izmir`."""
     if text.isascii():
         return text.lower()
-    # Removing marks first spares Unicode normalisation its quadratic time on long runs of them.
     decomposed = normalize("NFKD", _OPTIONAL_MARKS.sub("", text)).casefold()
     return normalize("NFC", _OPTIONAL_MARKS.sub("", decomposed)).translate(_PLAIN_LETTERS)
 
