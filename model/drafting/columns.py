@@ -84,13 +84,11 @@ def guess_column(
 
 def _parse_all(kind: Field, values: Sequence[Any], separator: str | None) -> None:
     """Parses every value. Raises `Ambiguous` only if no value fails outright."""
+    sampled = kind.infer_format(values[:1000], separator)
     for value in values[:20]:  # most columns fail here, before the whole of them is looked at
         with suppress(Ambiguous):
-            kind.parse(value)
-    inferred, ambiguity = (
-        kind.infer_format({value for value in values if isinstance(value, str)}, separator),
-        None,
-    )
+            sampled.parse(value)
+    inferred, ambiguity = kind.infer_format(values, separator), None
     for value in values:
         try:
             inferred.parse(value)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 from feat2vec.model.drafting.columns import CODE_WORDS, ID_WORDS, Guess, guess_column, name_words
 from feat2vec.model.errors import BadInput, Feat2VecError
 from feat2vec.model.fields.ref import parse_id
+from feat2vec.model.fields.unicode import normalize
 from feat2vec.model.sources.files import column_names, find_files, read_files
 
 ACTOR_WORDS = {"user", "customer", "member", "visitor", "reviewer", "buyer", "account", "session"}
@@ -64,7 +64,7 @@ def draft_tables(files: Sequence[Path], config_folder: Path) -> list[Draft]:
 
 
 def _read(name: str, path: Path, config_folder: Path) -> Draft:
-    cells = read_files(path.parent, path.name, column_names(path))
+    cells, _ = read_files(path.parent, path.name, column_names(path))
     draft = Draft(name, path, {column: list(raw) for column, raw in cells.columns.items()})
     for column, values in draft.cells.items():
         if not values:

@@ -1,7 +1,7 @@
 """What every field type provides."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -14,6 +14,8 @@ from feat2vec.model.arrays.types import AnyArray, Ints
 from feat2vec.model.errors import BadInput, TooLarge, listed, show
 from feat2vec.model.fields.encoders import Encoder, Vocabulary
 from feat2vec.model.limits import LIMITS
+
+Scalar = str | int | float
 
 MISSING_MARKERS = frozenset({"NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N"})
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -142,9 +144,12 @@ class Field(Section):
         """Like `parse`, for text from a source, which may name a file relative to `folder`."""
         return self.parse(raw)
 
-    def infer_format(self, cells: Iterable[str], separator: str | None) -> Self:
+    def infer_format(
+        self, cells: Iterable[Scalar], separator: str | None, earlier: Self | None = None
+    ) -> Self:
         """This field with options inferred from a whole column, such as whether dates put the day
-        first. `cells` can be iterated repeatedly. `separator` is the CSV delimiter, if any."""
+        first. `cells` can be iterated repeatedly. `separator` is the CSV delimiter, if any.
+        `earlier` is the same field as the last import read it."""
         return self
 
     def infer_from_value(self, value: Any) -> Self:
@@ -210,6 +215,10 @@ def is_blank(raw: Any) -> bool:
     if isinstance(raw, str):
         return not (text := raw.strip()) or text in MISSING_MARKERS
     return raw is None or raw == []
+
+
+def texts_in(cells: Iterable[Scalar]) -> Iterator[str]:
+    return (cell for cell in cells if isinstance(cell, str))
 
 
 def check_length(values: Sequence[Any]) -> None:

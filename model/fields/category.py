@@ -1,20 +1,31 @@
 """Categorical fields: a single name, or a list of names."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, ClassVar, Literal, Self
-from unicodedata import is_normalized, normalize
+from unicodedata import is_normalized
 
 import orjson
 import pydantic
 
 from feat2vec.model.arrays.bags import Bag
-from feat2vec.model.errors import BadInput, Feat2VecError, show
-from feat2vec.model.fields.base import MISSING_MARKERS, Field, check_length, clean_text
+from feat2vec.model.errors import Ambiguous, BadInput, Feat2VecError, show
+from feat2vec.model.fields.base import (
+    MISSING_MARKERS,
+    Field,
+    Scalar,
+    check_length,
+    clean_text,
+    texts_in,
+)
 from feat2vec.model.fields.spelling import whole_token, with_ngrams
+from feat2vec.model.fields.unicode import normalize
 from feat2vec.model.fields.words import folded, without_accents
 
+LIST_SEPARATORS = "|;,"
+"""In the order in which they are tried."""
 _PUNCTUATION = re.compile(r"[ -/:-@\[-`{-~]+")
 _CODE = re.compile(r"[a-z][0-9]|[0-9][a-z]")
 _QUOTED = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\""""
@@ -26,12 +37,14 @@ class Textual(Field):
 
     missing: list[str] | None = None
 
-    def infer_format(self, cells: Iterable[str], separator: str | None) -> Self:
+    def infer_format(
+        self, cells: Iterable[Scalar], separator: str | None, earlier: Self | None = None
+    ) -> Self:
         if self.missing is not None or separator is None:
             return self
         if not (markers := set(MISSING_MARKERS.intersection(cells))):
             return self
-        others = set(islice((cell for cell in cells if cell and cell not in markers), 10_000))
+        others = set(islice((c for c in texts_in(cells) if c and c not in markers), 10_000))
         if 2 * sum(len(cell) <= 4 and cell.isupper() for cell in others) > len(others) > 2:
             markers.discard("NA")
         return self.model_copy(update={"missing": sorted(markers)})
@@ -100,17 +113,35 @@ class Categories(Category):
             names = dict.fromkeys(map(str.strip, elements))
         return list(filter(None, names)) or None
 
-    def infer_format(self, cells: Iterable[str], separator: str | None) -> Self:
+    def infer_format(
+        self, cells: Iterable[Scalar], separator: str | None, earlier: Self | None = None
+    ) -> Self:
         inferred = super().infer_format(cells, separator)
-        if self.separator is None:
-            for mark in "|;,":
-                if any(mark in cell and written_list(cell) is None for cell in cells):
-                    return inferred.model_copy(update={"separator": mark})
-        return inferred
+        if self.separator is not None:
+            return inferred
+        mark = _infer_separator(texts_in(cells), earlier.separator if earlier else None)
+        return inferred.model_copy(update={"separator": mark})
 
     def _split(self, text: str) -> list[Any]:
         elements = written_list(text)
         return text.split(self.separator or "|") if elements is None else elements
+
+
+def _infer_separator(cells: Iterable[str], earlier: str | None) -> str | None:
+    """The last import's separator holds, so that one new cell cannot change how all others are
+    split. If the export seems to have changed its separator, the user has to say."""
+    marks, uses, total = {*LIST_SEPARATORS, *filter(None, [earlier])}, Counter[str](), 0
+    for cell in cells:
+        total += bool(cell)
+        if (used := [mark for mark in marks if mark in cell]) and written_list(cell) is None:
+            uses.update(used)
+    found = next((mark for mark in LIST_SEPARATORS if uses[mark]), None)
+    if earlier and found and uses[found] > max(uses[earlier], total / 2):
+        raise Ambiguous(
+            f"the last import split these lists on {show(earlier)}, but most now hold "
+            f"{show(found)}: set `separator` on the field"
+        )
+    return earlier or found
 
 
 def written_list(text: str) -> list[Any] | None:

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from feat2vec.model.arrays.types import AnyArray
 from feat2vec.model.errors import Ambiguous, BadInput, show
-from feat2vec.model.fields.base import Field, is_blank
+from feat2vec.model.fields.base import Field, Scalar, is_blank, texts_in
 from feat2vec.model.fields.encoders import Bins, Encoder
+from feat2vec.model.fields.timestamps import EPOCH, NUMBER, Unit, infer_unit, read_timestamp
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MONTHS = [
     "january",
     "february",
@@ -28,19 +28,28 @@ _MONTHS = [
     "november",
     "december",
 ]
-_CLOCK = r"(?:,?[ T]+(\d\d?):(\d\d)(?::(\d\d)(?:\.\d+)?)? ?([ap]m)?(?: ?(?:Z|UTC|GMT))?)?"
+_CLOCK = r"(?:,?[ T]+(\d\d?):(\d\d)(?::(\d\d)(?:\.\d+)?)? ?([ap]m)?)?"
 _WRITTEN = re.compile(
-    rf"(?:[a-z]{{3,9}}, )?(\w+)([-/. ])[ ]?(\w+)(?:[-/.]|,? )(\d+){_CLOCK}",
+    rf"(?:[a-z]{{3,9}}, |(?:mon|tue|wed|thu|fri|sat|sun)[a-z]* )?"
+    rf"(\w+)([-/. ])[ ]?(\w+)(?:[-/.]|,? )(\d+){_CLOCK}",
     re.IGNORECASE | re.ASCII,
 )
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b")
-_UNIX = re.compile(r"-?\d{9,14}(\.\d+)?", re.ASCII)
+_ZONE = re.compile(
+    r"(?P<rest>.*?) ?(?:Z|UTC?|GMT|(?P<american>[ECMP][SD]T)|(?:UTC|GMT)?"
+    r"(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?(?: [A-Z]{3,5})?)(?: \(.*)?",
+    re.IGNORECASE | re.ASCII,
+)
+_HAS_CLOCK = re.compile(r"\d:\d\d|\d{12}")
+_EMAIL_DATE = re.compile(r"(?:\w{3}, )?\d\d? [A-Za-z]{3} \d{4} ")
+_AMERICAN_HOURS = {"E": -5, "C": -6, "M": -7, "P": -8}
 
 
 class Date(Field):
     type: Literal["date"] = "date"
     extractor: Literal["bins"] = "bins"
     day_first: bool | None = None
+    unit: Unit | None = None
 
     ordered: ClassVar[bool] = True
     extractors: ClassVar[tuple[str, ...]] = ("bins",)
@@ -50,18 +59,27 @@ class Date(Field):
             return None
         if isinstance(raw, str) or type(raw) in (int, float):
             with suppress(ValueError, OverflowError):
-                text = str(raw).strip().removesuffix(".0")[:64]
-                return _iso(self._read(text))
+                return _iso(self._read(_text_of(raw)))
         raise BadInput(f"expected a date such as 2024-03-31, got {show(raw)}")
 
     def _read(self, text: str) -> datetime:
-        if _UNIX.fullmatch(text):
-            number = float(text)
-            return _EPOCH + timedelta(seconds=number / 1000 if abs(number) >= 1e11 else number)
+        # `fromisoformat` takes any character after a date for the start of a time, even a plus.
+        if text[4:5] == "-" and text[10:11] != "+":
+            with suppress(ValueError):
+                return datetime.fromisoformat(text)
+        if len(text) != 4 and NUMBER.fullmatch(text):
+            return read_timestamp(text, self.unit)
+        rest, zone = _split_zone(text)
+        moment = self._read_local(rest)
+        return moment if moment.tzinfo else moment.replace(tzinfo=zone)
+
+    def _read_local(self, text: str) -> datetime:
         if re.fullmatch(r"\d{4}(-\d\d)?", text):
             return datetime.fromisoformat(f"{text}-01-01"[:10])
+        if NUMBER.fullmatch(text):
+            return read_timestamp(text, "calendar")
         with suppress(ValueError):
-            return datetime.fromisoformat(text.removesuffix(" UTC"))
+            return datetime.fromisoformat(text)
         written = _WRITTEN.fullmatch(_ORDINAL.sub("", text))
         if written is None:
             raise ValueError(text)
@@ -91,13 +109,21 @@ class Date(Field):
             )
         return (int(c), _month(b), int(a)) if day_first else (int(c), _month(a), int(b))
 
-    def infer_format(self, cells: Iterable[str], separator: str | None) -> Self:
-        found = (re.match(r"(\d\d?)[-/. ](\d\d?)[-/. ]\d{4}", cell) for cell in cells)
-        pairs = {(int(match[1]), int(match[2])) for match in found if match}
-        proven = {first > 12 for first, second in pairs if max(first, second) > 12}
-        if self.day_first is None and len(proven) == 1:
-            return self.model_copy(update={"day_first": proven.pop()})
-        return self
+    def infer_format(
+        self, cells: Iterable[Scalar], separator: str | None, earlier: Self | None = None
+    ) -> Self:
+        inferred: dict[str, Any] = {}
+        if self.day_first is None:
+            found = (re.match(r"(\d\d?)[-/. ](\d\d?)[-/. ]\d{4}", c) for c in texts_in(cells))
+            pairs = {(int(match[1]), int(match[2])) for match in found if match}
+            proven = {first > 12 for first, second in pairs if max(first, second) > 12}
+            if len(proven) == 1:
+                inferred["day_first"] = proven.pop()
+            elif not proven and earlier:
+                inferred["day_first"] = earlier.day_first
+        if self.unit is None:
+            inferred["unit"] = infer_unit(filter(NUMBER.fullmatch, map(_text_of, cells)))
+        return self.model_copy(update=inferred)
 
     def keys(self, value: Any) -> Sequence[float]:
         return (seconds_of(value),)
@@ -113,13 +139,33 @@ class Date(Field):
         return Bins(state, seconds_of, iso_of)
 
 
+def _text_of(raw: Scalar) -> str:
+    number = int(raw) if isinstance(raw, float) and raw.is_integer() else raw
+    return str(number).strip().removesuffix(".0")[:64]
+
+
+def _split_zone(text: str) -> tuple[str, timezone]:
+    """The text without the time zone that ends it, and that zone. Without one, it is UTC."""
+    found = _ZONE.fullmatch(text)
+    # The last part of 31-03-2024 is no offset.
+    if found is None or (found["sign"] == "-" and not _HAS_CLOCK.search(found["rest"])):
+        return text, UTC
+    if name := (found["american"] or "").upper():
+        if not _EMAIL_DATE.match(text):  # only there is CST sure not to be China's
+            raise Ambiguous(f"{show(text)} names its time zone: write the offset, such as -05:00")
+        offset = timedelta(hours=_AMERICAN_HOURS[name[0]] + (name[1] == "D"))
+    else:
+        offset = timedelta(hours=int(found["hours"] or 0), minutes=int(found["minutes"] or 0))
+    return found["rest"], timezone(-offset if found["sign"] == "-" else offset)
+
+
 def seconds_of(iso: str) -> float:
-    return (datetime.fromisoformat(iso).replace(tzinfo=UTC) - _EPOCH).total_seconds()
+    return (datetime.fromisoformat(iso).replace(tzinfo=UTC) - EPOCH).total_seconds()
 
 
 def iso_of(seconds: float) -> str:
     """ISO text for a Unix time, capped because a float can round up past the year 9999."""
-    return _iso(_EPOCH + timedelta(seconds=min(seconds, seconds_of("9999-12-31T23:59:59"))))
+    return _iso(EPOCH + timedelta(seconds=min(seconds, seconds_of("9999-12-31T23:59:59"))))
 
 
 def _iso(moment: datetime) -> str:

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
 
 from feat2vec.model.errors import Ambiguous, BadInput, show
-from feat2vec.model.fields.base import Field, is_blank
+from feat2vec.model.fields.base import Field, Scalar, is_blank, texts_in
 from feat2vec.model.fields.encoders import Bins, Components, Encoder, number_text, quantile_points
 
 MAX_MAGNITUDE = 1e150  # its square is still finite
+WHOLE_NUMBERS = range(-(2**63), 2**64)
+"""Those that are stored with every digit: all that JSON libraries read as integers."""
 
 
 def _spelling(decimal: str, group: str) -> re.Pattern[str]:
@@ -23,7 +26,7 @@ def _spelling(decimal: str, group: str) -> re.Pattern[str]:
     )
 
 
-_USUAL = re.compile(r"-?\d{1,30}(?:\.(?:\d\d?|\d{4,30}))?", re.ASCII)
+_USUAL = re.compile(r"-?\d{1,15}(?:\.(?:\d\d?|\d{4,30}))?", re.ASCII)
 _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 _DIGITS_ONLY = {
     decimal: str.maketrans({decimal: "."} | dict.fromkeys(group + "' \u00a0\u202f’"))
@@ -31,13 +34,19 @@ _DIGITS_ONLY = {
 }
 
 
+def _number_of(text: str) -> float:
+    """An `int` if the text is a whole number, as a float would round one of over 15 digits."""
+    whole, _, fraction = text.partition(".")
+    return int(whole) if whole.lstrip("+-").isdigit() and not fraction.strip("0") else float(text)
+
+
 def _readings(text: str) -> dict[str, float]:
     """The number that the text means, under each decimal mark that it fits."""
     if _USUAL.fullmatch(text):
-        return dict.fromkeys("." if "." in text else ".,", float(text))
+        return {".": float(text)} if "." in text else dict.fromkeys(".,", int(text))
     text = text.strip().replace("−", "-")
     return {
-        mark: float(text.translate(_DIGITS_ONLY[mark]))
+        mark: _number_of(text.translate(_DIGITS_ONLY[mark]))
         for mark, spelling in _SPELLINGS.items()
         if len(text) < 400 and spelling.fullmatch(text)
     }
@@ -93,7 +102,13 @@ class Number(Field):
             raise BadInput(f"expected a number, got {show(raw)}")
         if not abs(number) <= MAX_MAGNITUDE:
             raise BadInput(f"expected a finite number up to {MAX_MAGNITUDE:g}, got {show(raw)}")
-        return int(number) if number == int(number) and abs(number) < 2**53 else float(number)
+        if isinstance(number, float):
+            return int(number) if number.is_integer() and abs(number) < 2**53 else number
+        if number in WHOLE_NUMBERS:
+            return number
+        if number not in (rounded := float(number), Decimal(repr(rounded))):
+            raise BadInput(f"{show(raw)} has too many digits for a number: make it a category")
+        return rounded
 
     def _read(self, text: str) -> float:
         readings = _readings(text)
@@ -110,13 +125,17 @@ class Number(Field):
             f'{number_text(readings[","])}: set decimal = "." or "," on the field'
         )
 
-    def infer_format(self, cells: Iterable[str], separator: str | None) -> Self:
+    def infer_format(
+        self, cells: Iterable[Scalar], separator: str | None, earlier: Self | None = None
+    ) -> Self:
         if self.decimal is not None:
             return self
-        marked = {tuple(_readings(cell)) for cell in cells if "," in cell or "." in cell}
+        marked = {tuple(_readings(cell)) for cell in texts_in(cells) if "," in cell or "." in cell}
         proven = {marks[0] for marks in marked if len(marks) == 1}
         if len(proven) == 1:
             return self.model_copy(update={"decimal": proven.pop()})
+        if not proven and earlier and earlier.decimal in _SPELLINGS:
+            return self.model_copy(update={"decimal": earlier.decimal})
         # Semicolon CSVs come from locales where 1.234 usually means 1234.
         if marked and (proven or separator == ";"):
             return self.model_copy(update={"decimal": "unclear"})

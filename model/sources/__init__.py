@@ -1,38 +1,25 @@
 """Files, SQL and data frames, read into parsed rows."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from feat2vec.model.arrays.columns import Column, ColumnWriter
-from feat2vec.model.arrays.types import AnyArray, Mask
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields import Field
 from feat2vec.model.fields.ref import Ref
 from feat2vec.model.records import REPEAT_JOINT, Rows, check_unique, keys_of, repeats
 from feat2vec.model.schema import Schema, Table
-from feat2vec.model.sources.cells import Cells, Texts
+from feat2vec.model.sources.cells import Cells, Scalars
 from feat2vec.model.sources.expiry import unexpired
+from feat2vec.model.sources.exported import Exported
 from feat2vec.model.sources.files import read_files
 from feat2vec.model.sources.typed import read_frame, read_query
 
 __all__ = ["Exported", "Sources", "read_sources", "read_table", "referenced_rows"]
 
 MAX_CACHED_VALUES = 100_000
-
-
-class Exported(NamedTuple):
-    """When a source was exported, as Unix time."""
-
-    earliest: float = 0.0
-    by_row: AnyArray | None = None
-    """For a source of several files, the export time of each record."""
-
-    def of(self, row: int) -> float:
-        return self.earliest if self.by_row is None else float(self.by_row[row])
-
-    def where(self, mask: Mask) -> "Exported":
-        return self if self.by_row is None else self._replace(by_row=self.by_row[mask])
 
 
 class Sources(NamedTuple):
@@ -49,11 +36,13 @@ class Sources(NamedTuple):
         return kept | {name: referenced_rows(self.schema, name, kept) for name in bare}
 
 
-def read_sources(schema: Schema, folder: Path) -> Sources:
+def read_sources(schema: Schema, folder: Path, imported: Schema | None = None) -> Sources:
+    """`imported` is the schema of the last import, whose inferred formats may still hold."""
     tables, rows, exported = dict(schema.tables), {}, {}
     for name, table in schema.tables.items():
         if table.source is not None:
-            tables[name], rows[name], exported[name] = read_table(name, table, folder)
+            earlier = imported.tables.get(name) if imported else None
+            tables[name], rows[name], exported[name] = read_table(name, table, folder, earlier)
         elif table.stored and not table.refs:
             raise BadInput(f"the table {name!r} needs a `source`")
     return Sources(Schema(model=schema.model, tables=tables), rows, exported)
@@ -69,40 +58,50 @@ def referenced_rows(schema: Schema, name: str, dataset: dict[str, Rows]) -> Rows
     return Rows.of(schema.tables[name], ((key, {}) for key in sorted(ids)))
 
 
-def read_table(name: str, table: Table, folder: Path) -> tuple[Table, Rows, Exported]:
+def read_table(
+    name: str, table: Table, folder: Path, earlier: Table | None = None
+) -> tuple[Table, Rows, Exported]:
     """The table with inferred formats filled in, its rows, and the source's export time."""
     fields = dict(table.stored)
     if table.id is not None:
         fields[table.id] = Ref(table=name)
     wanted = list(dict.fromkeys(c for key in fields for c in _columns_of(key, fields[key])))
+    exported = Exported(time.time())
     if not isinstance(table.source, str | Path):
         cells = read_frame(name, table.source, wanted)
     elif table.query is not None or str(table.source).startswith("env:"):
         cells = read_query(name, str(table.source), table.query, wanted)
     else:
-        cells = read_files(folder, str(table.source), wanted)
+        cells, exported = read_files(folder, str(table.source), wanted)
 
     columns = {}
     for key in fields:
-        fields[key], columns[key] = _parse_column(key, fields[key], cells, folder)
+        field = _with_format(key, fields[key], cells, earlier.stored.get(key) if earlier else None)
+        fields[key], columns[key] = _parse_column(key, field, cells, folder)
     found = keys_of(table, columns, cells.place)
     if table.id is None:
         keys = _number_repeats(Column.of(found))
     else:
         check_unique(table, keys := columns.pop(table.id), cells.place)
         del fields[table.id]
-    times = cells.export_times
-    by_row = cells.export_time_of_each_row() if len(set(times)) > 1 else None
-    return table.with_fields(fields), Rows(keys, columns), Exported(min(times), by_row)
+    return table.with_fields(fields), Rows(keys, columns), exported
 
 
 def _columns_of(name: str, field: Field) -> list[str]:
     return field.column_group or [name]
 
 
+def _with_format(name: str, field: Field, cells: Cells, earlier: Field | None) -> Field:
+    values = Scalars([cells.columns[column] for column in _columns_of(name, field)])
+    same = earlier if earlier and earlier.type == field.type else None
+    try:
+        return field.infer_format(values, cells.separator, same)
+    except Feat2VecError as error:
+        raise error.at(f"column {show(name)}", name) from None
+
+
 def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[Field, Column]:
     parts = [cells.columns[column] for column in _columns_of(name, field)]
-    field = field.infer_format(Texts(parts), cells.separator)
     is_group, may_cache, has_value = bool(field.column_group), not field.is_image, False
     column = ColumnWriter()
     known: dict[str, Any] = {}  # parsed values by text, as a lookup is faster than a parse

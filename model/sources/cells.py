@@ -1,14 +1,14 @@
 """Unparsed columns that remember where each row came from."""
 
 import marshal
-import time
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, pairwise
+from pathlib import Path
 from typing import Any
-from unicodedata import normalize
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from feat2vec.model.arrays.columns import chunked
 from feat2vec.model.arrays.disk import DiskArray
 from feat2vec.model.arrays.types import AnyArray
 from feat2vec.model.errors import BadInput, show
+from feat2vec.model.fields.base import Scalar
+from feat2vec.model.fields.unicode import normalize
 
 NumberedRow = tuple[int, Sequence[Any]]
 
@@ -42,43 +44,61 @@ class RawColumn:
         return chain.from_iterable(self.chunks())
 
 
-class Texts:
-    """The string cells of some columns, deduplicated within each chunk. Can be iterated again."""
+class Scalars:
+    """The texts and numbers of some columns, deduplicated in each chunk. Can be iterated again."""
 
     def __init__(self, columns: Sequence[RawColumn]) -> None:
         self._columns = columns
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Scalar]:
         chunks = (chunk for column in self._columns for chunk in column.chunks())
-        return chain.from_iterable({cell for cell in each if type(cell) is str} for each in chunks)
+        return chain.from_iterable(
+            {c for c in each if type(c) in (str, int, float)} for each in chunks
+        )
 
 
 class Cells:
     def __init__(self, wanted: list[str]) -> None:
         self.columns = {name: RawColumn() for name in wanted}
         self.separator: str | None = None
-        self.exported = time.time()
-        """The export time that `add` records for the next rows."""
+        self.partition: dict[str, str | None] = {}
+        """The `partition_of` the file that is being read."""
         self._starts: list[int] = []
-        self.export_times: list[float] = []
         self.keys_seen: dict[str, str] = {}
         """The keys found in any JSON object, since a key may be absent from a whole file."""
         self._numbers = array("q")
         self._origins: list[str] = []
 
-    def add(self, origin: str, rows: Iterable[NumberedRow]) -> None:
-        """Appends rows of the wanted columns. `origin` and the row number locate errors."""
+    @property
+    def row_count(self) -> int:
+        return len(self._numbers)
+
+    def locate(self, header: Sequence[str], origin: str) -> tuple[list[int], dict[str, Any]]:
+        """The positions of the wanted columns that a file holds, and the partition's values of
+        the others."""
+        own = set(map(plain_name, header))
+        extra = [name for name in self.partition if plain_name(name) not in own]
+        found = find_columns(self.columns, [*header, *extra], origin)
+        constants = {
+            name: self.partition[extra[at - len(header)]]
+            for name, at in zip(self.columns, found)
+            if at >= len(header)
+        }
+        return [at for at in found if at < len(header)], constants
+
+    def add(
+        self, origin: str, rows: Iterable[NumberedRow], constants: Mapping[str, Any] = {}
+    ) -> None:
+        """Appends rows of the wanted columns, less the `constants`, which all rows share. `origin`
+        and the row number locate errors."""
         self._starts.append(len(self._numbers))
         self._origins.append(origin)
-        self.export_times.append(self.exported)
         for chunk in chunked(rows, 512):
             numbers, values = zip(*chunk)
             self._numbers.extend(numbers)
-            for column, part in zip(self.columns.values(), zip(*values)):
-                column.extend(part)
-
-    def export_time_of_each_row(self) -> AnyArray:
-        return np.repeat(self.export_times, np.diff([*self._starts, len(self._numbers)]))
+            parts = zip(*values)
+            for name, column in self.columns.items():
+                column.extend((constants[name],) * len(chunk) if name in constants else next(parts))
 
     def check_keys(self, origin: str) -> None:
         if self.keys_seen:
@@ -86,6 +106,16 @@ class Cells:
 
     def place(self, row: int) -> str:
         return f"{self._origins[bisect_right(self._starts, row) - 1]} {self._numbers[row]}"
+
+
+def partition_of(path: Path) -> dict[str, str | None]:
+    """The columns that a file's folders stand for, as in Hive's `cat=shoes/part-0.parquet`."""
+    folders = (folder.partition("=") for folder in path.parent.parts)
+    return {
+        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for name, sign, value in folders
+        if name and sign
+    }
 
 
 def plain_name(name: str) -> str:

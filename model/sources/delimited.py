@@ -9,7 +9,7 @@ from typing import TextIO
 
 from feat2vec.model.errors import BadInput
 from feat2vec.model.limits import LIMITS
-from feat2vec.model.sources.cells import Cells, NumberedRow, find_columns, plain_name
+from feat2vec.model.sources.cells import Cells, NumberedRow, plain_name
 
 SEPARATORS = ",;\t|"
 LINES_SEARCHED = 50
@@ -26,10 +26,10 @@ def read_delimited(file: TextIO, origin: str, cells: Cells) -> None:
 
     start, separator = max(((n, mark) for n in range(len(top)) for mark in SEPARATORS), key=fit)
     header = split_line(top[start], separator)
-    positions = find_columns(cells.columns, header, origin)
+    positions, constants = cells.locate(header, origin)
     cells.separator = separator
     rows = _rows(chain(top[start + 1 :], file), start + 1, separator, header, positions, origin)
-    cells.add(f"{origin}, line", rows)
+    cells.add(f"{origin}, line", rows, constants)
 
 
 def guess_header(file: TextIO, origin: str) -> list[str]:

@@ -37,6 +37,8 @@ def json_list(file: TextIO, origin: str) -> Iterable[tuple[int, Any]]:
 
 def add_objects(objects: Iterable[tuple[int, Any]], origin: str, unit: str, cells: Cells) -> None:
     wanted = list(cells.columns)
+    partition = {plain_name(name): value for name, value in cells.partition.items()}
+    defaults = [partition.get(plain_name(name)) for name in wanted]
 
     def rows() -> Iterator[NumberedRow]:
         layouts: dict[tuple[str, ...], list[str]] = {}
@@ -45,12 +47,12 @@ def add_objects(objects: Iterable[tuple[int, Any]], origin: str, unit: str, cell
                 raise BadInput(f"{origin}, {unit} {number}: expected an object, got {show(record)}")
             keys = tuple(record)
             if (layout := layouts.get(keys)) is None:
-                cells.keys_seen |= {plain_name(str(key)): str(key) for key in keys}
+                cells.keys_seen |= {plain_name(str(key)): str(key) for key in (*partition, *keys)}
                 spelled = {plain_name(str(key)): key for key in keys if key not in wanted}
                 layout = [n if n in record else spelled.get(plain_name(n), n) for n in wanted]
                 layouts[keys] = layout
             if record:
-                yield number, list(map(record.get, layout))
+                yield number, list(map(record.get, layout, defaults))
 
     cells.add(f"{origin}, {unit}", rows())
 

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from feat2vec.model.errors import BadInput
-from feat2vec.model.sources.cells import Cells
+from feat2vec.model.sources.cells import Cells, partition_of
 from feat2vec.model.sources.delimited import guess_header, read_delimited
 from feat2vec.model.sources.documents import add_objects, json_lines, json_list
+from feat2vec.model.sources.exported import Exported, File
 from feat2vec.model.sources.typed import parquet_columns, read_parquet
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
@@ -35,21 +36,31 @@ def find_files(folder: Path, pattern: str) -> list[Path]:
     raise BadInput(f"{folder / pattern}: no such file")
 
 
-def read_files(folder: Path, pattern: str, wanted: list[str]) -> Cells:
-    cells = Cells(wanted)
-    for path in find_files(folder, pattern):
-        cells.exported = min(time.time(), path.stat().st_mtime)
-        if (kind := kind_of(path)) in _PARQUET:
-            read_parquet(path, cells)
+def read_files(folder: Path, pattern: str, wanted: list[str]) -> tuple[Cells, Exported]:
+    """`pattern` is a file, a glob, or a folder of Parquet files, which counts as one export."""
+    cells, ends, source = Cells(wanted), dict[File, int](), folder / pattern
+    files = f"{glob.escape(pattern)}/**/*.parquet" if source.is_dir() else pattern
+    for path in find_files(folder, files):
+        name = path if Path(pattern).is_absolute() else path.relative_to(folder)
+        file = File(name.as_posix(), min(time.time(), path.stat().st_mtime))
+        _read_file(path, cells)
+        ends[file] = cells.row_count
+    cells.check_keys(str(source))
+    exported = Exported.from_glob(ends)
+    return cells, Exported(exported.earliest) if source.exists() else exported
+
+
+def _read_file(path: Path, cells: Cells) -> None:
+    cells.partition = partition_of(path)
+    if (kind := kind_of(path)) in _PARQUET:
+        read_parquet(path, cells)
+        return
+    with open_text(path) as file:
+        if kind in _DOCUMENTS:
+            unit = "record" if kind == ".json" else "line"
+            add_objects(_DOCUMENTS[kind](file, str(path)), str(path), unit, cells)
         else:
-            with open_text(path) as file:
-                if kind in _DOCUMENTS:
-                    unit = "record" if kind == ".json" else "line"
-                    add_objects(_DOCUMENTS[kind](file, str(path)), str(path), unit, cells)
-                else:
-                    read_delimited(file, str(path), cells)
-    cells.check_keys(str(folder / pattern))
-    return cells
+            read_delimited(file, str(path), cells)
 
 
 def column_names(path: Path) -> list[str]:

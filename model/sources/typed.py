@@ -11,24 +11,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
+import numpy as np
+
 from feat2vec.model.arrays.columns import CHUNK
 from feat2vec.model.errors import BadInput
 from feat2vec.model.sources.cells import Cells, find_columns
 from feat2vec.model.sources.documents import add_objects
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 
 def read_parquet(path: Path, cells: Cells) -> None:
     with duckdb_connection(str(path)) as connection:
-        connection.read_parquet(glob.escape(str(path))).create_view("source")
+        _parquet(connection, path).create_view("source")
         _add_source(connection, str(path), cells)
 
 
 def parquet_columns(path: Path) -> list[str]:
     with duckdb_connection(str(path)) as connection:
-        return connection.read_parquet(glob.escape(str(path))).columns
+        return _parquet(connection, path).columns
+
+
+def _parquet(connection: "DuckDBPyConnection", path: Path) -> "DuckDBPyRelation":
+    # DuckDB's own partitions would turn `007` into 7, and replace a column of the file.
+    return connection.read_parquet(glob.escape(str(path)), hive_partitioning=False)
 
 
 def read_frame(name: str, frame: Any, wanted: list[str]) -> Cells:
@@ -90,6 +97,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, UUID):
         return str(value)
     if hasattr(value, "tolist"):
+        if str(getattr(value, "dtype", "")) in ("float32", "float16"):  # see `_selected`
+            value = np.asarray(value).astype(str).astype(float)
         return plain(value.tolist())
     if isinstance(value, Enum):
         return plain(value.value)
@@ -118,14 +127,23 @@ def frame_records(frame: Any) -> list[dict[str, Any]]:
 
 
 def _add_source(connection: "DuckDBPyConnection", origin: str, cells: Cells) -> None:
-    positions = find_columns(cells.columns, connection.table("source").columns, origin)
-    cells.add(f"{origin}, row", enumerate(_source_rows(connection, positions), 1))
+    positions, constants = cells.locate(connection.table("source").columns, origin)
+    cells.add(f"{origin}, row", enumerate(_source_rows(connection, positions), 1), constants)
 
 
 def _source_rows(connection: "DuckDBPyConnection", positions: Iterable[int]) -> Iterator[Any]:
-    # As plain timestamps in UTC: DuckDB needs one more package to hand over time zones.
     types = connection.table("source").types
-    picked = (f"#{at + 1}" + "::TIMESTAMP" * ("TIME ZONE" in str(types[at])) for at in positions)
+    picked = (_selected(f"#{at + 1}", str(types[at])) for at in positions)
     result = connection.execute(f"SELECT {', '.join(picked)} FROM source")
     while rows := result.fetchmany(CHUNK):
         yield from map(plain, rows)
+
+
+def _selected(column: str, kind: str) -> str:
+    if "TIME ZONE" in kind:  # in UTC, as DuckDB needs one more package to hand over time zones
+        return f"{column}::TIMESTAMP"
+    if kind.partition("[")[0] == "FLOAT":
+        # By way of its shortest text, a float32 19.99 stays 19.99, and is not 19.989999771118164.
+        lists = "[]" * kind.count("[")
+        return f"{column}::VARCHAR{lists}::DOUBLE{lists}"
+    return column

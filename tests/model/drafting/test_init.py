@@ -103,3 +103,21 @@ def test_text_in_names_and_values_cannot_break_the_config(tmp_path):
         tmp_path / "odd.jsonl", [{"id": n, name: f"line\n[tables.x] {n % 2}"} for n in range(9)]
     )
     assert drafted(tmp_path, tmp_path / "odd.jsonl")[0]["odd"]["fields"].keys() == {name}
+
+
+def test_long_numbers_and_times_get_a_type_that_keeps_them(tmp_path):
+    rows = [
+        {
+            "id": number,
+            "card": 89490200001234567891 + number % 5,
+            "created": f"202403{number % 28 + 1:02}120000",
+            "birth date": (number - 3) * 31_536_000_000 + 10_000_000,
+        }
+        for number in range(50)
+    ]
+    tables, _ = drafted(tmp_path, write(tmp_path / "people.csv", rows))
+    assert tables["people"]["fields"] == {
+        "card": "category",
+        "created": "date",
+        "birth date": "date",
+    }

@@ -3,6 +3,7 @@ import gzip
 import json
 from datetime import date
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import psycopg
@@ -128,6 +129,65 @@ def test_parquet(tmp_path):
     frame["day"] = pd.to_datetime(frame["day"], utc=True).dt.tz_convert("Asia/Tokyo")
     frame.to_parquet(tmp_path / "a[1].parquet")
     assert read(tmp_path, "a[1].parquet") == RECORDS
+
+
+@pytest.mark.parametrize("form", ["parquet", "pandas", "polars", "dicts"])
+def test_float32_numbers_are_those_that_were_written(tmp_path, form):
+    prices, sizes = np.float32([19.99, 4.7e-8]), [np.float32([8.1]), np.float32([9.2, 9.3])]
+    frame = pd.DataFrame({"id": ["a", "b"], "price": prices, "sizes": sizes})
+    frame.to_parquet(tmp_path / "a.parquet")
+    source = {
+        "parquet": "a.parquet",
+        "pandas": frame,
+        "polars": pl.read_parquet(tmp_path / "a.parquet"),
+        "dicts": [dict(zip(frame, row)) for row in zip("ab", prices, sizes)],
+    }[form]
+    assert read(tmp_path, source, {"price": "number", "sizes": "categories"}) == [
+        {"id": "a", "price": 19.99, "sizes": ["8.1"]},
+        {"id": "b", "price": 4.7e-8, "sizes": ["9.2", "9.3"]},
+    ]
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+def test_long_numbers_and_old_unix_times_in_any_file(tmp_path, kind):
+    sellers, days = [2**64 - 1, 1768907725507217401, 7], ["1967-01-01", "1970-01-02", "2024-03-01"]
+    times = [-94694400000, 86400000, 1709251200000]
+    frame = pl.DataFrame({"id": list("abc"), "seller": np.uint64(sellers), "born": times})
+    getattr(frame, f"write_{kind.replace('jsonl', 'ndjson')}")(tmp_path / f"a.{kind}")
+    records = read(tmp_path, f"a.{kind}", {"seller": "number", "born": "date"})
+    assert [(record["seller"], record["born"]) for record in records] == list(zip(sellers, days))
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+def test_folders_stand_for_columns_that_a_file_lacks(tmp_path, kind):
+    folders = {"a": "cat=007", "b": "cat=men%27s%20shoes", "c": "cat=__HIVE_DEFAULT_PARTITION__"}
+    for key, name in folders.items():
+        (folder := tmp_path / "items" / "id=0" / name).mkdir(parents=True)
+        frame = pl.DataFrame({"id": [key], "price": [1]})
+        getattr(frame, f"write_{kind.replace('jsonl', 'ndjson')}")(folder / f"0.{kind}")
+    assert read(tmp_path, f"items/**/*.{kind}", {"Cat": "category", "price": "number"}) == [
+        {"id": "a", "Cat": "007", "price": 1},
+        {"id": "c", "price": 1},
+        {"id": "b", "Cat": "men's shoes", "price": 1},
+    ]
+
+
+def test_a_partitioned_parquet_folder_is_one_source(tmp_path):
+    pd.DataFrame(RECORDS).to_parquet(tmp_path / "items [1]", partition_cols=["ok", "day"])
+    assert read(tmp_path, "items [1]") == RECORDS[::-1]
+
+
+def test_the_last_import_gives_the_separator(tmp_path):
+    def imported(earlier, *lists):
+        rows = [{"id": number, "tags": tags} for number, tags in enumerate(lists)]
+        table = {"source": rows, "id": "id", "fields": {"tags": "categories"}}
+        return read_sources(*read_config({"tables": {"t": table}}), earlier)
+
+    first = imported(None, "Action, Drama", "Comedy").schema
+    tags = imported(first, "Action, Drama", "Comedy", "Love; Death").rows["t"].columns["tags"]
+    assert list(tags) == [["Action", "Drama"], ["Comedy"], ["Love; Death"]]
+    with pytest.raises(BadInput, match="column 'tags': the last import split"):
+        imported(first, "Action|Drama")
 
 
 def test_a_query_on_postgresql(tmp_path, postgres, monkeypatch):
