@@ -29,8 +29,9 @@ class Registry:
         self._database = database
 
     def entries(self) -> list[Entry]:
+        query = sa.select(*models.c[Entry._fields]).order_by("created")
         with self._database.reading() as connection:
-            return list(map(Entry._make, connection.execute(models.select().order_by("created"))))
+            return list(map(Entry._make, connection.execute(query)))
 
     def history(self) -> list[Entry]:
         """The served model, then those that rollbacks would return to."""
