@@ -18,6 +18,17 @@ from feat2vec.model.limits import LIMITS
 MAX_SIDE = 384
 STORED_PREFIX = "data:image/jpeg;base64,"
 _OUR_COMMENT = b"feat2vec"
+_ORIENTATION_TAG = 0x0112
+_TRANSPOSITIONS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+"""What undoes each EXIF orientation."""
 
 
 class Image(Field):
@@ -95,9 +106,20 @@ def _shrink(data: bytes) -> str:
     return STORED_PREFIX + base64.b64encode(data).decode()
 
 
+def _upright(picture: Any, pillow: Any) -> Any:
+    """Pillow's `exif_transpose` also writes all tags back, and fails on one of the wrong type."""
+    picture.load()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            name = _TRANSPOSITIONS.get(picture.getexif().get(_ORIENTATION_TAG))
+    except Exception:  # Pillow fails on damaged tags in many ways, but the picture is whole
+        return picture
+    return picture if name is None else picture.transpose(pillow.Transpose[name])
+
+
 def _small_jpeg(picture: Any, pillow: Any) -> bytes:
     picture.draft("RGB", (MAX_SIDE, MAX_SIDE))
-    picture = import_extra("PIL.ImageOps", "pretrained").exif_transpose(picture)
+    picture = _upright(picture, pillow)
     if picture.mode.startswith("I"):  # 16-bit grey, which a plain conversion clips to white
         picture = picture.point(lambda level: level / 257)
     picture = picture.convert("RGBA")

@@ -3,12 +3,15 @@
 import base64
 import io
 import shutil
+import struct
 import sys
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image as Pillow
 
 import feat2vec
@@ -143,13 +146,34 @@ def test_images_as_people_have_them(picture, form, colour):
     assert Image().parse(stored) == stored
 
 
-def test_a_rotated_photograph_is_stored_upright():
-    tags = Pillow.Exif()
-    tags[0x0112] = 6
-    assert picture_of(Image().parse(uri(Pillow.new("RGB", (40, 20)), "JPEG", exif=tags))).size == (
-        20,
-        40,
+def exif(orientation):
+    """With `XResolution` as text, as some programs write it. Pillow would refuse to."""
+    tags = struct.pack("<HHII", 0x0112, 3, 1, orientation) + struct.pack(
+        "<HHI4s", 0x011A, 2, 3, b"72"
     )
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize(
+    ("orientation", "corner"),
+    list(enumerate([(0, 0), (39, 0), (39, 19), (0, 19), (0, 0), (19, 0), (19, 39), (0, 39)], 1)),
+)
+def test_a_rotated_photograph_is_stored_upright(form, orientation, corner):
+    picture = Pillow.new("L", (40, 20))
+    picture.paste(255, (0, 0, 8, 8))
+    stored = picture_of(Image().parse(uri(picture, form, exif=exif(orientation))))
+    assert stored.size == ((40, 20) if orientation < 5 else (20, 40))
+    assert min(stored.getpixel(corner)) > 200
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "WEBP"])
+@given(at=st.integers(6, 43), byte=st.integers(0, 255), end=st.integers(7, 60))
+def test_damaged_tags_do_not_cost_the_picture(form, at, byte, end):
+    tags = bytearray(exif(6))
+    tags[at] = byte
+    stored = Image().parse(uri(Pillow.new("RGB", (4, 2)), form, exif=bytes(tags[:end])))
+    assert sorted(picture_of(stored).size) == [2, 4]
 
 
 def test_bad_images_are_refused(monkeypatch):
