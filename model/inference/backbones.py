@@ -18,6 +18,11 @@ from feat2vec.model.inference.batching import Batcher
 from feat2vec.model.inference.tagging import Tagger, find_pipeline
 
 _FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+_MODULE_FILES = ["[0-9]*_*/config.json", "[0-9]*_*/model.safetensors"]
+"""Those of sentence-transformers' modules, such as `1_Pooling`."""
+_OWN_POOLING = "2-"
+"""Starts the digest of an encoder that is pooled as its own files say. Models of format 1 have
+none, and keep the pooling that they were trained with."""
 
 
 class FeatureCache:
@@ -40,6 +45,15 @@ class FeatureCache:
             row = query.fetchone()
         found = row and row[0]
         return np.frombuffer(found, np.float32) if isinstance(found, bytes) else found
+
+    def retain(self, keys: Iterable[bytes]) -> None:
+        """Deletes all other entries, and leaves none of their bytes in the file."""
+        with self._lock, self._open() as connection:
+            connection.execute("PRAGMA secure_delete = ON")
+            connection.execute("CREATE TEMP TABLE kept (key PRIMARY KEY) WITHOUT ROWID")
+            connection.executemany("INSERT OR IGNORE INTO kept VALUES (?)", zip(keys))
+            connection.execute("DELETE FROM features WHERE key NOT IN kept")
+            connection.execute("DROP TABLE kept")
 
     def put(self, keys: Sequence[bytes], features: Iterable[Floats | str]) -> None:
         with self._lock, self._open() as connection:
@@ -68,7 +82,8 @@ class Backbone:
         digest = sha256((field.tag_attribute or "").encode())
         for path in _files_in(folder, field.tag_attribute):
             digest.update(path.read_bytes())
-        return cls(field, folder, digest.hexdigest()[:16], cache)
+        prefix = "" if field.tag_attribute else _OWN_POOLING
+        return cls(field, folder, prefix + digest.hexdigest()[:16], cache)
 
     def copy_to(self, folder: Path) -> None:
         for path in _files_in(self.folder, self._tags):
@@ -83,13 +98,18 @@ class Backbone:
             elif self._network is None:
                 from feat2vec.model.inference.pretrained import Pretrained
 
-                self._network = Batcher(Pretrained(self.folder, self._is_image), max_batch=32)
+                is_format_1 = not self.digest.startswith(_OWN_POOLING)
+                encoder = Pretrained(self.folder, self._is_image, is_format_1)
+                self._network = Batcher(encoder, max_batch=32)
             return self._network
+
+    def cache_key(self, value: Any) -> bytes:
+        return sha256(f"{self.digest}{value}".encode()).digest()
 
     def features(self, values: Sequence[Any], remember: bool) -> list[Any]:
         """Each value's vector or tagged text. `remember` caches new outputs: set it for stored
         records only, as queries would grow the cache without bound."""
-        keys = {v: sha256(f"{self.digest}{v}".encode()).digest() for v in values if v is not None}
+        keys = {value: self.cache_key(value) for value in values if value is not None}
         found = {value: self._cache.get(key) for value, key in keys.items()}
         new = sorted((value for value in found if found[value] is None), key=len)
         for batch in chunked(new, 32):  # sorted by length, to minimise padding
@@ -103,11 +123,14 @@ class Backbone:
 def _download(name: str) -> Path:
     hub = import_extra("huggingface_hub", "pretrained")
     try:
-        return Path(hub.snapshot_download(name, allow_patterns=_FILES, ignore_patterns=["*/*"]))
+        # In these patterns a star also matches a slash, and so the files of `onnx/`.
+        patterns = {"allow_patterns": _FILES + _MODULE_FILES, "ignore_patterns": ["[!0-9]*/*"]}
+        return Path(hub.snapshot_download(name, **patterns))
     except (OSError, ValueError, hub.errors.HfHubHTTPError) as error:
         raise BadInput(f"{name!r} is neither a folder nor a model to download") from error
 
 
 def _files_in(folder: Path, tags: str | None) -> list[Path]:
-    found = {path for pattern in (["**/*"] if tags else _FILES) for path in folder.glob(pattern)}
+    patterns = ["**/*"] if tags else _FILES + _MODULE_FILES
+    found = {path for pattern in patterns for path in folder.glob(pattern)}
     return sorted(path for path in found if path.is_file() and path.suffix not in (".py", ".pyc"))
