@@ -4,13 +4,14 @@ FAISS finds candidates from quantised vectors by the cheapest of HNSW, IVF and a
 candidates are then rescored with the full-precision vectors.
 """
 
+import sys
+import threading
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import faiss
 import numpy as np
 import orjson
 
@@ -37,6 +38,7 @@ Candidates = tuple[Ints, Floats]
 Visible = Callable[[Ints], Mask]
 """Maps rows to a mask of those that may be returned (not deleted, not excluded)."""
 
+_thread = threading.local()
 
 _STORED_KEYS = ("graph_steps", "near_lists", "far_lists")
 """The JSON keys of `SearchParams` in index files. Saved models hold them, so they cannot change."""
@@ -74,7 +76,7 @@ class Selection:
 
     @cached_property
     def selector(self) -> Any:
-        return faiss.IDSelectorBitmap(np.packbits(self.mask, bitorder="little"))
+        return _faiss().IDSelectorBitmap(np.packbits(self.mask, bitorder="little"))
 
 
 class Index:
@@ -87,7 +89,8 @@ class Index:
         self.vectors, self._rotation = vectors, rotation
         self._ivf: Any = None
         self._hnsw: Any = None
-        if path is not None and path.with_suffix(".lists").exists():
+        if path is not None and path.with_suffix(".lists").exists() and _may_load_faiss():
+            faiss = _faiss()
             self._params = SearchParams.load(path.with_suffix(".json"))
             self._ivf = faiss.read_index(str(path.with_suffix(".lists")))
             self._nlist = self._ivf.nlist
@@ -199,6 +202,7 @@ class Index:
 
     def _scan(self, query: Floats, candidates: int, selection: Selection | None) -> Candidates:
         """Scores the quantised vector of every selected row."""
+        faiss = _faiss()
         if selection is not None:
             selection.scans[self] += 1
             # A filter that is used twice is likely to recur, so give its rows their own index.
@@ -255,20 +259,34 @@ def _unseen_score_bound(scores: Floats, approximate: Floats) -> float:
 
 def use_one_thread() -> None:
     """Turns off FAISS's OpenMP in the calling thread: one query is too small to parallelise."""
-    faiss.omp_set_num_threads(1)
+    _thread.is_serial = True
+
+
+def _may_load_faiss() -> bool:
+    """On macOS, FAISS and torch each bring an OpenMP library, and the two crash in one process."""
+    return sys.platform != "darwin" or "torch" not in sys.modules
+
+
+def _faiss() -> Any:
+    """Imported on first use, so that a process which only trains never loads it."""
+    import faiss
+
+    if getattr(_thread, "is_serial", False):
+        faiss.omp_set_num_threads(1)
+    return faiss
 
 
 def _search(index: Any, query: Floats, k: int, parameters: Any = None) -> Candidates:
-    scores, rows, pointer = np.empty(k, np.float32), np.empty(k, np.int64), faiss.swig_ptr
+    scores, rows, pointer = np.empty(k, np.float32), np.empty(k, np.int64), _faiss().swig_ptr
     index.search_c(1, pointer(query), k, pointer(scores), pointer(rows), parameters)
     return rows, scores
 
 
 @lru_cache(1024)
 def hnsw_parameters(ef_search: int) -> Any:
-    return faiss.SearchParametersHNSW(efSearch=ef_search)
+    return _faiss().SearchParametersHNSW(efSearch=ef_search)
 
 
 @lru_cache(1024)
 def _ivf_parameters(nprobe: int) -> Any:
-    return faiss.SearchParametersIVF(nprobe=nprobe)
+    return _faiss().SearchParametersIVF(nprobe=nprobe)
