@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from feat2vec.model.errors import BadInput
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Dataset
-from feat2vec.model.schema import Config, read_config
+from feat2vec.model.schema import Config, Schema, read_config
 from feat2vec.model.sources import Sources, read_sources
 from feat2vec.model.training.options import RunOptions
 
@@ -19,8 +19,14 @@ class Job:
     """Imports torch and Numba lazily: each takes a second, and no job needs both."""
 
     def __init__(
-        self, config: Config, tables: Mapping[str, Any] | None, options: RunOptions
+        self,
+        config: Config,
+        tables: Mapping[str, Any] | None,
+        options: RunOptions,
+        imported: Schema | None = None,
     ) -> None:
+        """`imported` is the schema of the last import, whose inferred formats carry over."""
+        self._imported = imported
         (self._schema, self._folder), self._options = read_config(config, tables), options
         if self._schema.corpus and (
             options.is_distributed or options.earlier or options.device == "cuda"
@@ -31,7 +37,7 @@ class Job:
     def sources(self) -> Sources:
         self._options.progress("reading", 0, 1)
         if self._schema.corpus is None:
-            return read_sources(self._schema, self._folder)
+            return read_sources(self._schema, self._folder, self._imported)
         from feat2vec.model.corpus.words import words_source
 
         return words_source(self._schema.model, self._counts.vocabularies)

@@ -10,8 +10,8 @@ import sqlalchemy as sa
 from feat2vec.model.errors import BadInput
 from feat2vec.model.records import KEY_JOINT, Record
 from feat2vec.model.schema import Table
-from feat2vec.service.store.interactions import naming
-from feat2vec.service.store.tables import records
+from feat2vec.service.store.rows import AFTER_JOINT
+from feat2vec.service.store.staging import current
 
 _AFTER_REFS = f"substr(key, instr(key, '{KEY_JOINT}') + length(second_ref) + 2)"
 _TIME_TEXT = {
@@ -42,9 +42,9 @@ def read_page(
 ) -> Page:
     """No index holds the time, so the database scans the record's rows and keeps the newest. A
     cursor is a place in that order, and stays valid while rows come and go."""
-    c, dialect = records.c, connection.dialect.name
+    c, dialect = current.c, connection.dialect.name
     moment: sa.Label[str] = sa.literal_column(_TIME_TEXT[dialect]).label("moment")
-    conditions = (naming(table, ref, key) for ref, key in refs.items())
+    conditions = (_naming(table, ref, key) for ref, key in refs.items())
     own = sa.select(c.key, c.data, c.written_at, moment)
     own = own.where(c.table_name == name, c.data.is_not(None), *conditions)
     # An OFFSET keeps a subquery from being inlined, which would compute its columns at each use.
@@ -58,6 +58,13 @@ def read_page(
     found = connection.execute(query).all()
     cursor = _cursor(*found[limit - 1][:3]) if len(found) > limit else None
     return Page([orjson.loads(row.data) for row in found[:limit]], cursor)
+
+
+def _naming(table: Table, ref: str, key: str) -> sa.ColumnElement[bool]:
+    """The condition on rows whose field `ref` holds `key`, in a form that an index answers."""
+    if ref == next(iter(table.refs)):
+        return (current.c.key > key + KEY_JOINT) & (current.c.key < key + AFTER_JOINT)
+    return current.c.second_ref == key
 
 
 def _order(table: Table, dialect: str) -> tuple[sa.Label[Any], sa.Label[Any]]:

@@ -6,33 +6,29 @@ pair of refs also leaves a marker, which keeps out those of its rows that a sour
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
 
 import orjson
-import sqlalchemy as sa
 
-from feat2vec.model.arrays.columns import chunked
 from feat2vec.model.fields.date import iso_of, seconds_of
-from feat2vec.model.records import KEY_JOINT, REPEAT_JOINT, Record, reread, to_json
+from feat2vec.model.records import KEY_JOINT, REPEAT_JOINT, Record, reread
 from feat2vec.model.schema import Table
-from feat2vec.service.store.tables import records, upsert
+from feat2vec.service.store.rows import Row
 
 MARKER_SUFFIX = KEY_JOINT + "*"
-IS_MARKER = records.c.erased_at.is_not(None) & records.c.erased_revision.is_(None)
-COLUMNS = ("table_name", "key", "data", "second_ref", "erased_at", "revision", "written_at")
-_AFTER_JOINT = chr(ord(KEY_JOINT) + 1)
+"""Ends a marker's key. Its `erased_at` is the highest counter that the deletion covers."""
 
 
-class HttpWrite(NamedTuple):
-    """A record whose last write came over HTTP."""
+def second_ref_of(table: Table, key: str) -> str | None:
+    return key.split(KEY_JOINT)[1] if table.refs else None
 
-    data: str | None
-    at: float
-    source_digest: int | None = None
-    erased_at: float | None = None
-    """In a marker, the highest counter that the deletion covers."""
+
+def tombstone(key: str, write: Row) -> Row:
+    """For a row of the source that this write covers."""
+    return Row(
+        key, None, key.split(KEY_JOINT)[1], revision=write.revision, written_at=write.written_at
+    )
 
 
 def pair_of(key: str) -> str:
@@ -53,10 +49,30 @@ def time_of(table: Table, key: str) -> float | None:
     return None
 
 
-def is_deleted_by(marker: HttpWrite, table: Table, key: str) -> bool:
+def is_deleted_by(marker: Row, table: Table, key: str) -> bool:
     """Whether a row of a deleted pair cannot be shown to be later than the deletion."""
-    time, until = time_of(table, key), marker.at if table.is_dated else marker.erased_at
+    time, until = time_of(table, key), marker.written_at if table.is_dated else marker.erased_at
     return time is None or until is None or time <= until
+
+
+def overtaken(table: Table, writes: Mapping[str, Row], rows: Iterable[Row]) -> list[Row]:
+    """Tombstones for those of an import's rows that a write during training covers. They take that
+    write's revision, so an index of the import finds them in the feed."""
+    tombstones = {}
+    for row in rows:
+        write, marker = (
+            writes.get(without_repeat(row.key)),
+            writes.get(pair_of(row.key) + MARKER_SUFFIX),
+        )
+        if (
+            marker
+            and marker.time > row.time
+            and (row.revision or is_deleted_by(marker, table, row.key))
+        ):
+            write = marker
+        if write and row.data is not None and write.time > row.time:
+            tombstones[row.key] = tombstone(row.key, write)
+    return list(tombstones.values())
 
 
 def read_record(table: Table, data: str, written_at: float | None) -> Record:
@@ -67,44 +83,31 @@ def read_record(table: Table, data: str, written_at: float | None) -> Record:
     return record
 
 
-def naming(table: Table, ref: str, key: str) -> sa.ColumnElement[bool]:
-    """The condition on rows whose field `ref` holds `key`, in a form that an index answers."""
-    if ref == next(iter(table.refs)):
-        return (records.c.key > key + KEY_JOINT) & (records.c.key < key + _AFTER_JOINT)
-    return records.c.second_ref == key
-
-
-def row_of(
-    name: str, key: str, data: str | None = None, erased_at: float | None = None
-) -> tuple[Any, ...]:
-    """The values of `COLUMNS` up to the revision. Even a tombstone has its second ref, so that
-    erasing that record finds it."""
-    return name, key, data, key.split(KEY_JOINT)[1], erased_at
-
-
 class InteractionBatch:
-    """The rows that one request writes, in the order of its records."""
+    """What one request changes, in the order of its records."""
 
-    def __init__(self, name: str, table: Table) -> None:
-        self.rows: dict[str, tuple[Any, ...]] = {}
-        self._name, self._table = name, table
+    def __init__(self, table: Table, rows_under: Callable[[list[str]], Iterable[Row]]) -> None:
+        self.changes: dict[str, Record | None] = {}
+        """None deletes the row."""
+        self.before: dict[str, Row] = {}
+        """The rows that the request may touch."""
+        self._table, self._rows_under = table, rows_under
         self._live: dict[str, set[str]] = defaultdict(set)
-        """By pair, the keys of the rows that exist, among those that the request may touch."""
-        self._deleted_counters: dict[str, float] = {}
+        """By pair, the keys of those that exist."""
 
-    def put(self, connection: sa.Connection, keyed: list[tuple[str, Record]]) -> None:
-        self._load(connection, (pair_of(k) if self._withdraws(r) else k for k, r in keyed))
+    def put(self, keyed: list[tuple[str, Record]]) -> None:
+        self._load([pair_of(key) if self._withdraws(r) else key for key, r in keyed])
         for key, record in keyed:
             if self._withdraws(record):
                 self._delete_pair(pair_of(key))
             else:
                 self._delete(self._with_repeats(key))
                 self._live[pair_of(key)].add(key)
-                self._write(key, to_json(record).decode())
+                self._write(key, record)
 
-    def delete(self, connection: sa.Connection, keyed: list[tuple[str, Record]]) -> list[list[str]]:
+    def delete(self, keyed: list[tuple[str, Record]]) -> list[list[str]]:
         """For each record, the keys of the rows that it named before the request."""
-        self._load(connection, (key if self._has_time(r) else pair_of(key) for key, r in keyed))
+        self._load([key if self._has_time(r) else pair_of(key) for key, r in keyed])
         named = [
             self._with_repeats(key) if self._has_time(record) else list(self._live[pair_of(key)])
             for key, record in keyed
@@ -123,12 +126,11 @@ class InteractionBatch:
         weight = self._table.weight
         return weight is not None and record.get(weight) == 0 and not self._has_time(record)
 
-    def _load(self, connection: sa.Connection, prefixes: Iterable[str]) -> None:
-        for row in _rows_under(connection, self._name, prefixes):
-            if row.is_live:
+    def _load(self, prefixes: list[str]) -> None:
+        for row in self._rows_under(prefixes):
+            self.before[row.key] = row
+            if row.data is not None:
                 self._live[pair_of(row.key)].add(row.key)
-            elif row.erased_at is not None:
-                self._deleted_counters[pair_of(row.key)] = row.erased_at
 
     def _with_repeats(self, key: str) -> list[str]:
         repeat = key + REPEAT_JOINT
@@ -143,47 +145,13 @@ class InteractionBatch:
         """A counter cannot be compared with the clock, so the marker keeps the highest deleted."""
         times = (time_of(self._table, key) for key in self._live[pair])
         counters = [math.inf if time is None else time for time in times]
-        if pair in self._deleted_counters:
-            counters.append(self._deleted_counters[pair])
-        self._deleted_counters[pair] = max(counters, default=math.inf)
+        key = pair + MARKER_SUFFIX
+        if (earlier := self.before.get(key)) and earlier.erased_at is not None:
+            counters.append(earlier.erased_at)
+        self.before[key] = Row(key, erased_at=max(counters, default=math.inf))
         self._delete(self._live[pair])
-        self._write(pair + MARKER_SUFFIX, None, self._deleted_counters[pair])
+        self._write(key, None)
 
-    def _write(self, key: str, data: str | None, erased_at: float | None = None) -> None:
-        self.rows.pop(key, None)  # a key that comes twice takes its later place
-        self.rows[key] = row_of(self._name, key, data, erased_at)
-
-
-def delete_overtaken(connection: sa.Connection, name: str, table: Table, since: int) -> None:
-    """Deletes the rows that an import has just added although a write after revision `since`
-    covers them. They take that write's revision, so an index of the import finds them in the feed.
-    """
-    c = records.c
-    query = sa.select(c.table_name, c.key, c.revision, c.written_at, c.erased_at)
-    found = connection.execute(query.where(c.revision > since))
-    writes = {write.key: write for write in found if write.table_name == name}
-    tombstones = {}
-    for row in _rows_under(connection, name, (key.removesuffix(MARKER_SUFFIX) for key in writes)):
-        write = writes.get(without_repeat(row.key))
-        if marker := writes.get(pair_of(row.key) + MARKER_SUFFIX):
-            deletion = HttpWrite(None, marker.written_at, erased_at=marker.erased_at)
-            write = marker if is_deleted_by(deletion, table, row.key) else write
-        if write and row.revision is None:
-            tombstones[row.key] = (*row_of(name, row.key), write.revision, write.written_at)
-    upsert(connection, COLUMNS, tombstones.values())
-
-
-def _rows_under(connection: sa.Connection, name: str, prefixes: Iterable[str]) -> Iterator[Any]:
-    """The rows whose key is one of `prefixes`, or adds further parts to one. Both statements force
-    one range scan of the primary key for each prefix."""
-    select = "SELECT key, data IS NOT NULL AS is_live, revision, erased_at FROM"
-    in_range = f"key >= column1 AND key < column1 || '{_AFTER_JOINT}'"
-    for chunk in chunked(set(prefixes)):
-        if connection.dialect.name == "sqlite":
-            values = ", ".join(["(?)"] * len(chunk))
-            sql = f"{select} (VALUES {values}) CROSS JOIN records ON table_name = ? AND {in_range}"
-            yield from connection.exec_driver_sql(sql, (*chunk, name)).all()
-        else:
-            scan = f"{select} records WHERE table_name = %s AND {in_range} OFFSET 0"
-            sql = f"SELECT r.* FROM unnest(%s::text[]) AS p (column1), LATERAL ({scan}) AS r"
-            yield from connection.exec_driver_sql(sql, (chunk, name)).all()
+    def _write(self, key: str, record: Record | None) -> None:
+        self.changes.pop(key, None)  # a key that comes twice takes its later place
+        self.changes[key] = record

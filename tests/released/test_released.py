@@ -6,9 +6,13 @@ import pytest
 
 import feat2vec
 from feat2vec.model.arrays.files import checksums
+from feat2vec.model.schema import read_config
+from feat2vec.model.sources import read_sources
+from feat2vec.service.store.imports import plan_import
 from tests import data
 from tests.programs import Site
 from tests.released import record
+from tests.service.store.store import export
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
@@ -36,16 +40,21 @@ def test_saved_models_give_the_same_answers(release):
     assert record.saved_answers(release) == expected(release, "saved")
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
-def test_a_home_opens_whole_rolls_back_and_trains_on(release, kind, request):
-    url = ""
+@pytest.fixture(params=["sqlite", "postgresql"])
+def home(release, request):
+    """A site as the release left it, and what that answered."""
+    url, kind = "", request.param
     if kind == "postgresql":
         postgres = request.getfixturevalue("postgres")
         url = postgres.new_database()
         postgres.restore(url, release / "postgresql.sql")
-    site, before = Site(release / kind, url), expected(release, kind)
-    request.addfinalizer(site.close)
+    site = Site(release / kind, url)
+    yield site, expected(release, kind)
+    site.close()
 
+
+def test_a_home_opens_whole_rolls_back_and_trains_on(home):
+    site, before = home
     server = site.serve()
     assert record.answers(server) == before["served"]
     site.run("models", "rollback")
@@ -73,3 +82,27 @@ def test_a_saved_model_of_format_1_keeps_its_interactions(release):
     assert model.recommend(history=["i1", "i2"]) == approximately(by_likeness)
     assert model.recommend(k=1)[0]["score"] > 0.9
     assert checksums(folder) == files
+
+
+def test_migration_loses_no_write_and_freezes_no_field(home):
+    """The release PUT i3 with another title, PATCHed i5's price and brand, and deleted i4."""
+    site, _ = home
+    catalogue, items = site.home.migrate().catalogue, data.items(record.ITEMS)
+    likes, before = dict(catalogue.scan("likes")), dict(catalogue.scan("items"))
+
+    def load(changes, **options):
+        export(site, "items", [item | changes.get(item["id"], {}) for item in items])
+        sources = read_sources(*read_config(site.folder / "feat2vec.toml"))
+        with (plan := plan_import(catalogue, sources, **options)).committing(site.home.database):
+            pass
+        assert dict(catalogue.scan("likes")) == likes
+        assert dict(catalogue.scan("items")).keys() == before.keys()
+        i3, i5 = catalogue.get("items", "i3"), catalogue.get("items", "i5")
+        differing = plan.tables["items"].counts.differing
+        return i3["title"], i3["price"], i5["title"], i5["price"], differing
+
+    written, title = "written over HTTP", items[5]["title"]
+    assert load({"i3": {"price": 1}}) == (written, 1, title, 999, 3)
+    changes = {"i3": {"price": 2}, "i5": {"title": "new"}}
+    assert load(changes) == (written, 2, "new", 999, 3)
+    assert load(changes, source_wins=True) == (items[3]["title"], 2, "new", items[5]["price"], 0)

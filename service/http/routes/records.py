@@ -44,17 +44,16 @@ async def put_records(worker: CurrentWorker, table: str, body: Put) -> Response:
     snapshot, spec = await _table(worker, table, body.model)
     is_deep = needs_deep_extractor(snapshot, body.records)
 
-    def write() -> int:
+    def write() -> Outcome:
         records = parse_records(spec, body.records)
         _warm_feature_cache(snapshot, table, records)
-        revision = worker.home.catalogue.put(table, spec, records)
-        worker.publish(revision)
-        return revision
+        outcome = worker.home.catalogue.put(table, spec, records)
+        worker.publish(outcome.revision)
+        return outcome
 
-    revision = await worker.run(write, is_deep=is_deep, uses_database=True)
-    return json_response(
-        {"model": snapshot.model.version, "upserted": len(body.records), "revision": revision}
-    )
+    outcome = await worker.run(write, is_deep=is_deep, uses_database=True)
+    counts = {"upserted": outcome.changed, "revision": outcome.revision}
+    return json_response({"model": snapshot.model.version} | counts)
 
 
 @router.patch(RECORDS_PATH, response_model=PatchedMany)

@@ -27,6 +27,7 @@ class Options(NamedTuple):
     force: bool = False
     allow_shrink: bool = False
     allow_schema_change: bool = False
+    source_wins: bool = False
     warm_start: bool = False
     resume: bool = False
     checkpoint_seconds: float = 60
@@ -47,9 +48,10 @@ def train(home: Home, config: Path, options: Options, progress: Progress) -> Tra
     with _training_lock(home.migrate()):
         earlier = home.load(served_version(home)) if options.warm_start else None
         how = options.device, options.is_distributed, home.checkpoint, options.checkpoint_seconds
-        job = Job(config, None, RunOptions(progress, home.features, earlier, *how, options.resume))
+        run = RunOptions(progress, home.features, earlier, *how, options.resume)
+        job = Job(config, None, run, home.catalogue.schema())
         plan = plan_import(
-            home.catalogue, job.sources, options.allow_shrink, options.allow_schema_change
+            home.catalogue, job.sources, options.allow_schema_change, options.source_wins
         )
         model = job.train(plan.dataset)
         checks = options.promote and not options.force
@@ -57,7 +59,8 @@ def train(home: Home, config: Path, options: Options, progress: Progress) -> Tra
         _store(home, model, None if regressions else plan, options.promote, progress)
         home.checkpoint.unlink(missing_ok=True)
     changes = {
-        name: (len(table.upserts.keys), len(table.deletes)) for name, table in plan.tables.items()
+        name: (table.counts.added + table.counts.changed, table.counts.deleted)
+        for name, table in plan.tables.items()
     }
     if not regressions:
         finish_promotion(home)
@@ -78,10 +81,8 @@ def _store(
             state = plan.start._replace(import_id=plan.id)
             home.upload(versions.add(home, model, plan.schema, plan.dataset, state))
         progress("importing", 0, 1)
-        with home.database.writing() as connection:
+        with plan.committing(home.database) if plan else home.database.writing() as connection:
             registry.register(connection, model)
-            if plan:
-                plan.apply(connection)
             if plan and promote:
                 registry.promote(connection, model.version)
     marker.unlink()

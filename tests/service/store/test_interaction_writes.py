@@ -6,73 +6,17 @@ The tests of a database share one server, and each keeps to users and items of i
 import asyncio
 import os
 import time
-from datetime import date, timedelta
 
 import pytest
 
 import feat2vec
 from feat2vec.model.errors import BadInput
 from feat2vec.model.fields.date import iso_of, seconds_of
-from feat2vec.model.records import parse_records
 from feat2vec.model.schema import read_config
 from feat2vec.model.sources import read_sources
-from feat2vec.service.store.imports import plan_import
-from feat2vec.service.store.tables import records
 from tests import data
 from tests.programs import Site
-
-REFS = 'user = { type = "ref", table = "users" }, item = { type = "ref", table = "items" }'
-TABLES = f"""
-[tables.users]
-[tables.likes]
-source = "likes.jsonl"
-weight = "w"
-fields = {{ {REFS} }}
-[tables.plays]
-source = "plays.jsonl"
-time = "at"
-fields = {{ {REFS}, at = {{ type = "number", embed = false }} }}
-[tables.views]
-source = "views.jsonl"
-time = "at"
-weight = "w"
-fields = {{ {REFS} }}
-"""
-
-
-def row(user, item, at=None, **more):
-    return {"user": user, "item": item} | ({} if at is None else {"at": at}) | more
-
-
-def day(number):
-    return str(date(2020, 1, 1) + timedelta(number))
-
-
-def export(site, table, rows, at=None):
-    """File times are coarser than the clock, so they are set."""
-    data.write_lines(path := site.folder / f"{table}.jsonl", rows)
-    os.utime(path, (at or time.time(),) * 2)
-
-
-def fill(site, **tables):
-    site.fill(data.items(60), model="epochs = 1")
-    with (site.folder / "feat2vec.toml").open("a") as config:
-        config.write(TABLES)
-    for table, first in (("likes", {"w": 1}), ("plays", {"at": 1}), ("views", {"at": day(0)})):
-        export(site, table, [row("u0", "i0", **first) | {"w": 1}, *tables.get(table, [])])
-    return site
-
-
-def stored(site, table, user):
-    """The keys of a user's rows, without the user, and with | between their parts."""
-    keys = (key.split("\x1f") for key, _ in site.home.catalogue.scan(table))
-    return sorted("|".join(key[:1] + key[2:]) for key in keys if key[1] == user)
-
-
-def rows_naming(site, id):
-    with site.home.database.reading() as connection:
-        found = connection.execute(records.select().where(records.c.table_name != "users"))
-        return [each.key for each in found if id in each.key.split("\x1f")]
+from tests.service.store.store import Store, day, export, fill, row, rows_naming, stored
 
 
 @pytest.fixture(scope="module", params=["sqlite", "postgresql"])
@@ -261,46 +205,6 @@ def test_a_deletion_outlasts_training(served, server):
     assert "i0" in offered()
 
 
-class Store:
-    """A database that takes writes and imports, without the cost of training or serving."""
-
-    def __init__(self, site, **tables):
-        self.site, self.catalogue = fill(site, **tables), site.home.migrate().catalogue
-        self.load()
-
-    def plan(self):
-        sources = read_sources(*read_config(self.site.folder / "feat2vec.toml"))
-        return plan_import(self.catalogue, sources, False, False)
-
-    def apply(self, plan):
-        with self.site.home.database.writing() as connection:
-            plan.apply(connection)
-
-    def load(self):
-        self.apply(plan := self.plan())
-        for name, table in plan.schema.tables.items():
-            assert dict(plan.dataset[name].keyed()) == dict(
-                self.catalogue.rows(name, table).keyed()
-            )
-        assert self.plan().id == plan.id
-        return plan
-
-    def put(self, name, *rows):
-        table = self.catalogue.schema().tables[name]
-        self.catalogue.put(name, table, parse_records(table, rows))
-
-    def delete(self, name, *named):
-        assert not self.catalogue.delete_many(self.catalogue.schema(), name, named).missing
-
-    def after_export(self, table, rows, at=None):
-        """The keys of the user `u` once a source with these rows is imported."""
-        export(
-            self.site, table, [row("u0", "i0", 1 if table == "plays" else day(0), w=1), *rows], at
-        )
-        self.load()
-        return stored(self.site, table, "u")
-
-
 def test_no_import_brings_back_a_deleted_pair_but_later_rows_count(site):
     old, soon = [row("u", "i1", day(1))] * 2, iso_of(time.time() + 600)
     store = Store(site, views=old, likes=[row("u", "i1")], plays=[row("u", "i1", 5)])
@@ -356,10 +260,11 @@ def test_writes_during_training_cover_the_rows_that_its_import_adds(site):
     assert set(plan.dataset["views"].keys) - gone == dict(store.catalogue.scan("views")).keys()
 
 
-def test_an_import_removes_tombstones_written_after_an_erasure(site):
+def test_nothing_is_stored_of_an_interaction_that_names_a_deleted_id(site):
     store = Store(site, likes=[row("u", "i1")])
     store.delete("users", {"id": "u"})
-    store.put("likes", row("u", "i1", w=0))
+    assert store.put("likes", row("u", "i1", w=0), row("u", "i2"), row("v", "i2")).changed == 1
+    assert rows_naming(site, "u") == []
     store.load()
     assert rows_naming(site, "u") == []
 
@@ -373,8 +278,8 @@ def test_keep_days_drops_old_rows_of_the_source_and_of_writes(site):
     recent = [f"i1|{day(number)}" for number in range(89, 100)]
     kept = store.after_export("views", [*rows[30:], row("u", "i4", "2099-01-01")])
     assert kept == [*recent, f"i2|{day(95)}", "i3|", "i4|2099-01-01"]
-    with pytest.raises(BadInput, match="--allow-shrink"):
-        store.after_export("views", rows[95:])
+    export(site, "views", [each | {"w": 1} for each in rows[95:]])
+    assert store.plan().tables["views"].files == {"": (12, 5)}
 
 
 def test_keep_days_applies_without_a_database_and_needs_dates():

@@ -1,10 +1,5 @@
-"""Random writes, imports, compactions, swaps and restarts, against a model made of dicts."""
+"""Random exports, writes, imports, kills, rollbacks and restarts, against the promises."""
 
-import os
-import time
-
-import numpy as np
-import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -15,160 +10,96 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from feat2vec import workflows
-from feat2vec.model.inference.events import Events
-from feat2vec.query import Query
-from feat2vec.service.index import versions
-from feat2vec.service.index.files import open_index
-from feat2vec.service.search.similar import search
-from tests import data
 from tests.programs import Site
+from tests.service.store.shop import Killed, Shop, item
 
-KEYS = st.sampled_from([f"i{number}" for number in range(4, 12)])
-USERS = st.sampled_from(["u0", "u1"])
-PRICES = st.integers(0, 100)
-FIXED_LIKES = {("u0", "i0"), ("u1", "i1")}
+USERS = ["u0", "u1"]
+KEYS, USER, TABLE = map(st.sampled_from, (["i3", "i4", "i5"], USERS, ["likes", "views"]))
+VALUE = st.sampled_from([10, 60, None])
+CHANGES = st.dictionaries(st.sampled_from(["price", "stock"]), VALUE)
+PAIRS = st.lists(st.tuples(USER, KEYS), max_size=4)
+WRITES = st.lists(
+    st.one_of(
+        st.tuples(st.just("put"), KEYS, CHANGES),
+        st.tuples(st.just("patch"), KEYS, CHANGES),
+        st.tuples(st.just("delete"), st.just("items"), KEYS),
+        st.tuples(st.just("delete"), st.just("users"), USER),
+        st.tuples(st.just("put_user"), USER),
+        st.tuples(st.just("interact"), TABLE, USER, KEYS),
+        st.tuples(st.just("delete_pair"), TABLE, USER, KEYS),
+    ),
+    min_size=1,
+    max_size=4,
+)
+STEPS = st.integers(0, 12)
+"""Which of an import's transactions."""
 
 
-def record(key, price):
-    return data.item(int(key[1:])) | {"price": price}
-
-
-class Shop(RuleBasedStateMachine):
+class History(RuleBasedStateMachine):
     def __init__(self, site):
         super().__init__()
-        self.site, self.catalogue, self.promotions = site, site.home.catalogue, 0
-        self.source = {f"i{number}": number for number in range(8)}
-        self.source_likes = FIXED_LIKES | {("u0", "i5"), ("u1", "i6")}
-        self.imported, self.prices, self.deleted = {}, {}, set()
-        self.likes = set()
-        self.export()
-        self.train(promote=True, meanwhile=None)
+        self.source = {f"i{number}": item(f"i{number}", 10, 10) for number in range(5)}
+        self.shop = Shop(site, self.source, [("u0", "i3"), ("u1", "i4")], window=2)
 
     def teardown(self):
-        self.site.close()
+        self.shop.site.close()
 
-    def spec(self, name):
-        return self.snapshot.writable.tables[name]
+    @rule(writes=WRITES)
+    def write(self, writes):
+        for method, *arguments in writes:
+            if method == "put":
+                arguments[1] = {"title": "thing"} | {
+                    field: value for field, value in arguments[1].items() if value is not None
+                }
+            getattr(self.shop, method)(*arguments)
+            self.shop.check_records()
 
-    @rule(key=KEYS, price=PRICES)
-    def put(self, key, price):
-        self.catalogue.put("items", self.spec("items"), [record(key, price)])
-        self.prices[key] = price
-        self.deleted.discard(key)
-        self.since_export.add(key)
+    @rule(edits=st.dictionaries(KEYS, st.none() | CHANGES), likes=st.none() | PAIRS, views=PAIRS)
+    def export(self, edits, likes, views):
+        for key, changes in edits.items():
+            record = self.source.pop(key, item(key, 10, 10))
+            if changes is not None:
+                self.source[key] = record | changes
+        self.shop.export_items(self.source)
+        self.shop.export_views(views)
+        if likes is not None:
+            self.shop.export_likes(likes)
 
-    @rule(key=KEYS, price=PRICES)
-    def patch(self, key, price):
-        if key in self.prices:
-            self.catalogue.patch("items", self.spec("items"), key, {"price": price})
-            self.prices[key] = price
-            self.since_export.add(key)
+    @rule(
+        how=st.sampled_from(["import", "import", "import", "train", "train --no-promote"]),
+        source_wins=st.sampled_from([False, False, False, True]),
+        writes=st.dictionaries(STEPS, WRITES, max_size=3),
+        kill=st.none() | st.none() | STEPS,
+    )
+    def train(self, how, source_wins, writes, kill):
+        def meanwhile(step):
+            self.write(writes.get(step, []))
+            self.shop.check_records()
+            if step == kill:
+                raise Killed
 
-    @rule(key=KEYS, again=st.booleans())
-    def delete(self, key, again):
-        if key in self.prices:
-            self.catalogue.delete(self.snapshot.writable, "items", key)
-            del self.prices[key]
-            self.deleted.add(key)
-            self.erased_since_export.add(key)
-            self.likes = {like for like in self.likes if like[1] != key}
-            if again:
-                self.put(key, 1)
+        if how == "import":
+            self.shop.import_only(meanwhile, source_wins)
+        else:
+            self.shop.train(meanwhile, source_wins=source_wins, promote=how == "train", force=True)
 
-    @rule(user=USERS, key=KEYS)
-    def like(self, user, key):
-        if key not in self.deleted:
-            self.catalogue.put("likes", self.spec("likes"), [{"user": user, "item": key}])
-            self.likes.add((user, key))
-
-    @rule(key=KEYS, price=st.none() | PRICES)
-    def edit_source(self, key, price):
-        self.source = {k: p for k, p in (self.source | {key: price}).items() if p is not None}
-        self.export()
-
-    def export(self):
-        likes = [{"user": user, "item": key} for user, key in sorted(self.source_likes)]
-        self.site.fill([record(*pair) for pair in self.source.items()], likes, "epochs = 1")
-        for name in ("items.jsonl", "likes.jsonl"):
-            os.utime(self.site.folder / name, (time.time(), time.time()))
-        self.since_export, self.erased_since_export = set(), set()
-
-    @rule(promote=st.booleans(), meanwhile=st.none() | st.tuples(KEYS, st.booleans()))
-    def train(self, promote, meanwhile):
-        def during(stage, *_):
-            if stage == "saving" and meanwhile:
-                key, deletes = meanwhile
-                self.delete(key, again=False) if deletes else self.put(key, 77)
-
-        options = workflows.Options(promote=promote, force=True, allow_shrink=True)
-        workflows.train(self.site.home, self.site.folder / "feat2vec.toml", options, during)
-        for key in {*self.source, *self.imported} - self.since_export - self.deleted:
-            if key not in self.source:
-                del self.prices[key]
-            elif self.source[key] != self.imported.get(key):
-                self.prices[key] = self.source[key]
-        self.imported = dict(self.source)
-        blocked = self.deleted | self.erased_since_export
-        self.likes |= {like for like in self.source_likes if like[1] not in blocked}
-        self.promotions += promote
-        self.restart(compact=False)
-
-    @precondition(lambda self: self.promotions > 1)
+    @precondition(lambda self: self.shop.can_roll_back())
     @rule()
     def roll_back(self):
-        workflows.roll_back(self.site.home)
-        self.promotions -= 1
-        self.restart(compact=False)
+        self.shop.roll_back()
 
     @rule(compact=st.booleans())
     def restart(self, compact):
-        state = self.catalogue.state()
-        folder = versions.rebuild(self.site.home, state.served, state.revision if compact else 0)
-        self.snapshot = open_index(folder, self.site.home.load(state.served))
+        self.shop.restart(compact)
 
     @invariant()
-    def searches_match_brute_force(self):
-        state, changes = self.catalogue.changes(self.snapshot.revision)
-        self.snapshot = self.snapshot.after(changes, state.revision)
-        keys, model = sorted(self.prices), self.snapshot.model
-        assert {key: self.catalogue.get("items", key)["price"] for key in keys} == self.prices
-        records = [record(key, self.prices[key]) for key in keys]
-        vectors = model.tables["items"].embed(records)
-        likeness = dict(zip(keys, np.vecdot(vectors, vectors[0])))
-        for most in (100, 50):
-            cheap = [key for key in keys if self.prices[key] <= most]
-            options = {"k": 20, "filter": {"price": {"$lte": most}}}
-            found = search(self.snapshot, Query(table="items", id="i0", **options)).results
-            ranked = sorted(cheap[1:], key=lambda key: -likeness[key])
-            assert found == [{"id": key, "score": likeness[key]} for key in ranked]
-            for user in ("u0", "u1"):
-                self.check_recommendations(user, records, cheap, options)
-
-    def check_recommendations(self, user, records, allowed, options):
-        """Of a score, only the taste is known here: popularity is as of the last index build."""
-        (recommender,), keys = self.snapshot.model.recommenders, [r["id"] for r in records]
-        vectors = recommender.item_vectors(records, np.zeros(len(keys), np.float32))
-        liked = np.flatnonzero([(user, key) in self.likes for key in keys])
-        zeros = np.zeros(len(liked), int)
-        history = Events(zeros, liked, zeros, zeros, np.ones(len(liked), np.float32))
-        vector, dim = (
-            recommender.user_vector(history, vectors[liked], False).vector,
-            recommender.items.dim,
-        )
-        tastes = dict(zip(keys, vectors[:, :dim] @ vector[:dim]))
-        query = Query(table="users", id=user, target="items", **options)
-        plain = search(self.snapshot, query).results
-        found = search(self.snapshot, query.model_copy(update={"include": ["explanation"]})).results
-        assert plain == [{"id": result["id"], "score": result["score"]} for result in found]
-        assert found == sorted(found, key=lambda result: -result["score"])
-        assert {result["id"]: result["explanation"]["$taste"] for result in found} == pytest.approx(
-            {key: tastes[key] for key in allowed if (user, key) not in self.likes}, abs=1e-5
-        )
+    def records_and_searches_are_as_promised(self):
+        self.shop.check_records()
+        self.shop.check_searches(USERS)
 
 
-def test_any_history_gives_the_same_as_brute_force(tmp_path_factory, new_database):
+def test_any_history_keeps_the_promises(tmp_path_factory, new_database):
     run_state_machine_as_test(
-        lambda: Shop(Site(tmp_path_factory.mktemp("history"), new_database())),
-        settings=settings(max_examples=25, stateful_step_count=30),
+        lambda: History(Site(tmp_path_factory.mktemp("history"), new_database())),
+        settings=settings(max_examples=15, stateful_step_count=30),
     )

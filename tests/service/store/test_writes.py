@@ -13,6 +13,7 @@ from alembic.script import ScriptDirectory
 from feat2vec.model.errors import BadInput
 from feat2vec.service.store.database import alembic_config
 from feat2vec.service.store.tables import HEAD
+from feat2vec.workflows import Refused
 from tests import data
 from tests.programs import Site, eventually
 
@@ -138,9 +139,10 @@ def test_dropping_a_source_does_not_drop_its_records(sqlite_site):
     sqlite_site.fill(likes=data.likes()).train()
     config = sqlite_site.folder / "feat2vec.toml"
     whole = config.read_text()
-    for name, cure in (("likes", "--allow-shrink"), ("items", "needs a `source`")):
+    refusals = ("likes", Refused, "--allow-shrink"), ("items", BadInput, "needs a `source`")
+    for name, kind, cure in refusals:
         config.write_text(whole.replace(f'source = "{name}.jsonl"', ""))
-        with pytest.raises(BadInput, match=cure):
+        with pytest.raises(kind, match=cure):
             sqlite_site.train()
 
 
@@ -213,10 +215,10 @@ def test_an_id_known_only_from_interactions_can_be_erased(site):
 def test_a_shrinking_source_needs_a_flag(site):
     site.fill().train()
     site.fill(data.items(269))
-    with pytest.raises(BadInput, match=r"31 of the 300 records of items .* --allow-shrink"):
+    with pytest.raises(Refused, match="--allow-shrink"):
         site.train()
     assert len(list(site.home.catalogue.scan("items"))) == 300
-    site.train(allow_shrink=True, force=True)
+    site.train(allow_shrink=True)
     assert len(list(site.home.catalogue.scan("items"))) == 269
 
 
