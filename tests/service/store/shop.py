@@ -50,6 +50,8 @@ fields = {{ {REFS} }}
 """
 REGULARS = [("regular0", "i0"), ("regular0", "i1"), ("regular1", "i1"), ("regular1", "i2")]
 """In every file of interactions, so that there is always something to train on."""
+CLICKED = 1e10
+"""Later than all dates."""
 
 
 class Killed(BaseException):
@@ -227,8 +229,9 @@ class Shop:
         """Of a score, only the taste is known here: popularity is as of the last index build."""
         (recommender,), keys = self.snapshot.model.recommenders, [r["id"] for r in records]
         vectors = recommender.item_vectors(records, np.zeros(len(keys), np.float32))
-        history, dim = self._history(user, keys, recommender.tables), recommender.items.dim
-        vector = recommender.user_vector(history, vectors[history.items], False).vector
+        history, dim = self._history(user, keys, recommender), recommender.items.dim
+        is_open = recommender.settings.has_baskets and CLICKED in history.times
+        vector = recommender.user_vector(history, vectors[history.items], is_open).vector
         tastes, seen = vectors[:, :dim] @ vector[:dim], {keys[at] for at in history.items}
 
         plain = recommend(self.snapshot, RecommendQuery(user=user, **options)).results
@@ -239,21 +242,25 @@ class Shop:
         found = search(self.snapshot, query).results
         assert plain == [{"id": result["id"], "score": result["score"]} for result in found]
         assert found == sorted(found, key=lambda result: -result["score"])
-        assert {result["id"]: result["explanation"]["$taste"] for result in found} == pytest.approx(
+        assert {r["id"]: r["explanation"].get("$taste", 0) for r in found} == pytest.approx(
             {key: tastes[keys.index(key)] for key in allowed if key not in seen}, abs=1e-5
         )
 
-    def _history(self, user, keys, tables):
+    def _history(self, user, keys, recommender):
+        """Where users fill baskets, all clicks are in one that is still open."""
+
         def moment(row):
             if row[0] == "likes":
                 return -np.inf
-            return seconds_of(row[3]) if row[3] else 1e10 + self.promises.written[row]
+            if row[3] is not None:
+                return seconds_of(row[3])
+            return CLICKED + (0 if recommender.settings.has_baskets else self.promises.written[row])
 
         rows = [row for row in self.promises.interactions if row[1] == user and row[2] in keys]
         return Events(
             np.zeros(len(rows), int),
             np.array([keys.index(row[2]) for row in rows], int),
-            np.array([tables.index(row[0]) for row in rows], int),
+            np.array([recommender.tables.index(row[0]) for row in rows], int),
             np.array(list(map(moment, rows)), float),
             np.ones(len(rows), np.float32),
         ).consolidated()[0]
