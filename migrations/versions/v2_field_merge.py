@@ -9,9 +9,8 @@ down_revision = "1"
 
 def upgrade() -> None:
     op.add_column("state", sa.Column("staged_for", sa.Text))
-    op.add_column(
-        "state", sa.Column("purged_revision", sa.BigInteger, nullable=False, server_default="0")
-    )
+    for name in ("imported_revision", "purged_revision"):
+        op.add_column("state", sa.Column(name, sa.BigInteger, nullable=False, server_default="0"))
     _extend_records()
     _create_staged()
     op.add_column(

@@ -52,7 +52,8 @@ class Import:
         try:
             with transaction(stage) as connection:
                 stage.commit(connection, self.id)
-                connection.execute(state.update().values(schema=self.schema.model_dump_json()))
+                schema, revision = self.schema.model_dump_json(), self.start.revision
+                connection.execute(state.update().values(schema=schema, imported_revision=revision))
                 yield connection
         finally:
             with suppress(Unavailable):  # the next import does what is left

@@ -14,17 +14,16 @@ WAIT_SECONDS = 60
 def purge_sqlite(database: Database) -> None:
     """`secure_delete` zeroes what is deleted, but not the copies that rows left in pages when the
     B-tree moved them. Only VACUUM removes those. It holds the write lock, so it runs only after
-    an erasure."""
+    an erasure, and until an import has seen that: an earlier one may have staged the record."""
     with database.reading() as connection:
-        purged = connection.scalar(sa.select(state.c.purged_revision))
-        erasures = sa.select(sa.func.max(records.c.erased_revision))
-        last = connection.scalar(erasures.where(records.c.erased_revision > purged))
-        if last is None:
+        query = sa.select(state.c.purged_revision, state.c.imported_revision)
+        purged, imported = connection.execute(query).one()
+        if not connection.scalar(sa.select(sa.exists().where(records.c.erased_revision > purged))):
             return
         connection.exec_driver_sql("VACUUM")
         _empty_log(connection)
     with database.writing() as connection:
-        connection.execute(state.update().values(purged_revision=last))
+        connection.execute(state.update().values(purged_revision=imported))
 
 
 def _empty_log(connection: sa.Connection) -> None:

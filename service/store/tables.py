@@ -44,6 +44,8 @@ state = sa.Table(
     sa.Column("schema", sa.Text),
     sa.Column("served", sa.Text),
     sa.Column("staged_for", sa.Text),  # once this equals import_id, the rows of `staged` count
+    # The revision at which the last import was planned.
+    sa.Column("imported_revision", sa.BigInteger, nullable=False, server_default="0"),
     sa.Column("purged_revision", sa.BigInteger, nullable=False, server_default="0"),  # see purge.py
 )
 records = _table_of_rows("records", "revision", "second_ref", "erased_revision")

@@ -269,3 +269,15 @@ def test_sqlites_files_hold_nothing_of_erased_records(sqlite_site):
         files = list(sqlite_site.home.path.glob("catalogue.sqlite*"))
         found = subprocess.run(["grep", "-c", "secret", *files], capture_output=True, text=True)
     assert len(files) == 3 and found.returncode == 1, found.stdout
+
+
+def test_no_statement_needs_the_returning_of_sqlite_3_35(sqlite_site):
+    statements, engine = [], sqlite_site.home.database.engine
+    sa.event.listen(engine, "before_cursor_execute", lambda *given: statements.append(given[2]))
+    store = Store(sqlite_site)
+    store.put("likes", row("u", "i1"))
+    store.patch("i1", price=1)
+    store.delete("items", {"id": "i1"})
+    store.load()
+    assert any(sql.startswith("UPDATE state SET revision") for sql in statements)
+    assert not [sql for sql in statements if "RETURNING" in sql.upper()]
