@@ -9,6 +9,7 @@ class Limits:
     body_values: int = 2_000_000
     body_keys: int = 250_000
     """Object keys, lists and objects in a JSON body, counted together."""
+    answer_bytes: int = 64 << 20
     records: int = 1_000
     queries: int = 100
     images: int = 32

@@ -2,13 +2,68 @@
 
 import logging
 import os
+import queue
 import select
 import sys
+import threading
 import time
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import orjson
+
+MAX_QUEUED_WRITES = 1000
+
+
+class Output:
+    """Writes to standard output from a thread, so that a reader who stops holds up no request.
+    What does not fit the queue is dropped, and counted in a later line."""
+
+    def __init__(self) -> None:
+        self._queue: queue.Queue[bytes | threading.Event] = queue.Queue(MAX_QUEUED_WRITES)
+        self._dropped = 0
+        threading.Thread(target=self._run, daemon=True).start()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._queue.unfinished_tasks
+
+    def write(self, lines: bytes) -> None:
+        try:
+            self._queue.put_nowait(lines)
+        except queue.Full:
+            self._dropped += lines.count(b"\n")
+
+    def drain(self, seconds: float) -> None:
+        """Waits at most so long for what is queued to be written."""
+        with suppress(queue.Full):
+            self._queue.put_nowait(written := threading.Event())
+            written.wait(seconds)
+
+    def _run(self) -> None:
+        while True:
+            item = self._queue.get()
+            if not isinstance(item, threading.Event):
+                with suppress(OSError):  # such as a full disk
+                    os.write(sys.stdout.fileno(), item)
+            self._queue.task_done()
+            if isinstance(item, threading.Event):
+                item.set()
+            if self._dropped and self._queue.empty():
+                dropped, self._dropped = self._dropped, 0
+                logging.getLogger("feat2vec").warning("%d lines were not read in time", dropped)
+
+
+output = cache(Output)
+
+
+class OutputHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        was_idle = output().is_idle
+        output().write(f"{self.format(record)}\n".encode())
+        if was_idle:  # the process may end right after this line
+            output().drain(seconds=0.2)
 
 
 class JsonFormatter(logging.Formatter):
@@ -26,9 +81,7 @@ CONFIG: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"json": {"()": JsonFormatter}},
-    "handlers": {
-        "out": {"class": "logging.StreamHandler", "formatter": "json", "stream": "ext://sys.stdout"}
-    },
+    "handlers": {"out": {"()": OutputHandler, "formatter": "json"}},
     "root": {"handlers": ["out"], "level": "WARNING"},
     "loggers": {"feat2vec": {"level": "INFO"}, "uvicorn.error": {"level": "INFO"}},
 }
@@ -59,5 +112,4 @@ class AccessLog:
     def flush(self) -> None:
         lines, self._lines = self._lines, bytearray()
         if lines:
-            with suppress(OSError):  # a full disk must not fail requests
-                os.write(sys.stdout.fileno(), lines)
+            output().write(bytes(lines))

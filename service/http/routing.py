@@ -96,7 +96,7 @@ class HotRoute(APIRoute):
         except pydantic.ValidationError as error:
             raise first_problem(error) from None
         answer = await self.endpoint(request=HotRequest(scope), body=body)
-        content = orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
+        content = serialise(answer)
         length = b"%d" % len(content)
         headers = [(b"content-type", b"application/json"), (b"content-length", length)]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
@@ -104,9 +104,17 @@ class HotRoute(APIRoute):
 
 
 def json_response(answer: Any) -> Response:
-    """Serialises with orjson, which handles NumPy arrays and skips FastAPI's output validation."""
+    """Skips FastAPI's output validation."""
+    return Response(serialise(answer), media_type="application/json")
+
+
+def serialise(answer: Any, room: int = LIMITS.answer_bytes) -> bytes:
+    """JSON, also of NumPy arrays. For a part of an answer, `room` is what earlier parts left."""
     content = orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY)
-    return Response(content, media_type="application/json")
+    if len(content) > room:
+        limit = LIMITS.answer_bytes >> 20
+        raise TooLarge(f"the answer would be larger than {limit} MiB: ask for fewer results")
+    return content
 
 
 async def _read_body(scope: Scope, receive: Receive) -> bytes:

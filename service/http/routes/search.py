@@ -1,10 +1,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import orjson
+
 from feat2vec.model.errors import Feat2VecError
+from feat2vec.model.limits import LIMITS
 from feat2vec.query import Query, RankingKeys
 from feat2vec.service.http.routes import json_router, needs_deep_extractor
-from feat2vec.service.http.routing import HotRequest, HotRoute
+from feat2vec.service.http.routing import HotRequest, HotRoute, serialise
 from feat2vec.service.http.schemas import (
     Batch,
     Rankings,
@@ -86,12 +89,17 @@ async def _answer_all(
         snapshot.expect(query.model)
 
     def find_all() -> list[SearchResult]:
-        found = []
+        """Serialises as it goes, to stop as soon as the answer is too large."""
+        found, room = [], LIMITS.answer_bytes
         for position, query in enumerate(queries):
             try:
-                found.append(find(snapshot, query))
+                result = find(snapshot, query)
             except Feat2VecError as error:
                 raise error.at(f"query {position}") from None
+            content = serialise(result.results, room)
+            room -= len(content)
+            serialised: Any = orjson.Fragment(content)
+            found.append(result._replace(results=serialised))
         return found
 
     found = await worker.run(find_all, is_deep=_needs_deep_extractor(snapshot, queries))
