@@ -14,11 +14,9 @@ import uvicorn
 from feat2vec.model.errors import BadInput
 from feat2vec.model.inference.storage import verify
 from feat2vec.service import logs
-from feat2vec.service.index import versions
 from feat2vec.service.settings import ServerSettings
 from feat2vec.service.store import relay
 from feat2vec.service.store.locks import is_in_use, locked
-from feat2vec.service.store.shared_revision import SharedRevision
 
 
 def serve(settings: ServerSettings) -> None:
@@ -30,8 +28,6 @@ def serve(settings: ServerSettings) -> None:
         home.fetch(state.served)
         verify(home.models / state.served)
     _check_address(settings)
-    versions.remove_newer_than_database(home, state)
-    SharedRevision(home).reset(lambda: home.catalogue.state().revision)
 
     with _shared_folder() as folder:
         os.environ.update(settings.environment(), PROMETHEUS_MULTIPROC_DIR=folder)
@@ -46,6 +42,7 @@ def serve(settings: ServerSettings) -> None:
             access_log=False,
             proxy_headers=False,
             server_header=False,
+            http="feat2vec.service.http.connection:Connection",
             ws="none",
             timeout_keep_alive=75,  # above a load balancer's usual 60 s, so that it closes first
             timeout_graceful_shutdown=20,

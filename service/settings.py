@@ -4,11 +4,13 @@ import ipaddress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from pydantic import Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 if TYPE_CHECKING:
     from feat2vec.service.store.home import Home
+
+DEFAULT_PORT = 8000
 
 
 class StorageSettings(BaseSettings):
@@ -16,13 +18,17 @@ class StorageSettings(BaseSettings):
 
     home: Path = Path(".feat2vec")
     database_url: SecretStr = SecretStr("")
+    database_schema: str = ""
     bucket_url: SecretStr = SecretStr("")
 
-    def open(self) -> "Home":
+    def open(self, for_requests: bool = False) -> "Home":
+        """Requests give up on the database much sooner than commands do."""
+        from feat2vec.service.store.database import COMMAND_TIMEOUTS, REQUEST_TIMEOUTS
         from feat2vec.service.store.home import Home
 
         urls = self.database_url.get_secret_value(), self.bucket_url.get_secret_value()
-        return Home(self.home, *urls)
+        timeouts = REQUEST_TIMEOUTS if for_requests else COMMAND_TIMEOUTS
+        return Home(self.home, *urls, self.database_schema, timeouts)
 
     def environment(self) -> dict[str, str]:
         """The variables that give another process these settings."""
@@ -34,7 +40,7 @@ class StorageSettings(BaseSettings):
 
 class ServerSettings(StorageSettings):
     host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535)
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
     workers: int = Field(1, ge=1)
     read_keys: SecretStr = SecretStr("")
     write_keys: SecretStr = SecretStr("")
@@ -42,6 +48,12 @@ class ServerSettings(StorageSettings):
     access_log: bool = True
     queue_size: int = Field(64, ge=1)
     compact_after: int = Field(5_000, ge=1)
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, port: object) -> object:
+        """Beside a Service named feat2vec, Kubernetes sets `FEAT2VEC_PORT=tcp://IP:PORT`."""
+        return DEFAULT_PORT if str(port).startswith("tcp://") else port
 
     @model_validator(mode="after")
     def _require_keys_beyond_loopback(self) -> Self:

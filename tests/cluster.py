@@ -11,21 +11,23 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import httpx
 
 from tests import data
-from tests.programs import Site, eventually, free_port, missing
+from tests.programs import UNPRIVILEGED, Site, eventually, free_port, missing, unprivileged_folder
 
 
 @contextmanager
-def listening(command, port):
+def listening(command, port, user=None):
     def is_up():
         assert process.poll() is None, f"{command[0]} did not start"
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    silent = subprocess.DEVNULL
+    process = subprocess.Popen(command, stdout=silent, stderr=silent, user=user)
     try:
         eventually(is_up)
         yield f"http://127.0.0.1:{port}"
@@ -44,6 +46,23 @@ def s3_server():
         os.environ.update(AWS_ACCESS_KEY_ID="tester", AWS_SECRET_ACCESS_KEY="hunter2")
         httpx.put(f"{url}/shop").raise_for_status()
         yield url
+
+
+@contextmanager
+def pgbouncer(database_url):
+    """In transaction mode, with two sessions for all clients. Yields the database's URL there."""
+    program, port = shutil.which("pgbouncer") or missing("PgBouncer"), free_port()
+    folder, behind = unprivileged_folder(), urlsplit(database_url).port
+    (folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={behind} user=tester\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = any\npool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+    )
+    try:
+        with listening([program, folder / "pgbouncer.ini"], port, UNPRIVILEGED):
+            yield database_url.replace(f":{behind}/", f":{port}/")
+    finally:
+        shutil.rmtree(folder)
 
 
 def balancer(folder, servers):

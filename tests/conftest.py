@@ -1,4 +1,5 @@
 import os
+from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -46,6 +47,15 @@ def sqlite_site(tmp_path):
     made = Site(tmp_path)
     yield made
     made.close()
+
+
+@pytest.fixture
+def new_site(tmp_path):
+    """Makes sites in the test's folder, and closes them."""
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(
+            closing(Site(tmp_path, *arguments, **options))
+        )
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import multiprocessing
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,7 +18,8 @@ from feat2vec.service.http.middleware import RequestMiddleware
 from feat2vec.service.http.routes import embed, pages, records, search, status
 from feat2vec.service.http.worker import Worker
 from feat2vec.service.index import ann
-from feat2vec.service.logs import AccessLog
+from feat2vec.service.index.subprocesses import end_with_parent
+from feat2vec.service.logs import AccessLog, output
 from feat2vec.service.settings import ServerSettings
 
 ROUTERS = (
@@ -47,12 +49,15 @@ def create_app() -> RequestMiddleware:
         sys.setswitchinterval(0.001)  # how long a pool thread may hold the GIL from the loop
         gc.freeze()
         gc.set_threshold(50_000)  # batches make many objects and hardly any cycles
+        if (supervisor := multiprocessing.parent_process()) and supervisor.pid:
+            end_with_parent(supervisor.pid)
         worker.follower.start()
         flushing = asyncio.create_task(flush_periodically())
         yield
         flushing.cancel()
         worker.follower.stop()
         log.flush()
+        output().drain(seconds=1)
 
     handled = (Feat2VecError, HTTPException, RequestValidationError, Exception)
     app = FastAPI(

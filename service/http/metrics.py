@@ -40,6 +40,9 @@ class Metrics:
         self._lag = Gauge(
             "index_lag_seconds", "Since a worker last knew that it was current", **worst
         )
+        self._current = Gauge(
+            "current", "1 if every worker is current, else 0", multiprocess_mode="livemin", **own
+        )
         self._backlog = Gauge("index_backlog", "Changes that await compaction", **worst)
         self._age = Gauge("model_age_seconds", "Since the served model was trained", **worst)
         self._counts: Tally[tuple[str, tuple[str, ...], tuple[str, ...]]] = Tally()
@@ -53,8 +56,9 @@ class Metrics:
             for field in seen:
                 self._values.labels(table, field).inc(count)
                 self._unknown.labels(table, field).inc(count * (field in missed))
+        self._current.set(follower.is_current)
         if snapshot := follower.snapshot:
-            self._lag.set(time.time() - follower.current_at)
+            self._lag.set(time.monotonic() - follower.current_at)
             self._backlog.set(snapshot.backlog)
             self._age.set(time.time() - snapshot.model.created)
 

@@ -184,6 +184,10 @@ class Patched(WriteAnswer, Stored):
     pass
 
 
+class Readiness(Answer):
+    current: bool
+
+
 class Info(Answer):
     version: str
     created: float

@@ -24,6 +24,7 @@ from feat2vec.service.index.segment import (
     segment_arrays,
 )
 from feat2vec.service.index.snapshot import users_last
+from feat2vec.service.index.subprocesses import run_module
 from feat2vec.service.index.view import LiveSegment, View
 
 MAX_HNSW_ROWS = 300_000
@@ -51,7 +52,7 @@ def write_index(
         for name in model.tables:
             builder.add_entities(name, earlier)
         if builder.to_index:  # in a subprocess, as the OpenMP threads of FAISS and torch conflict
-            files.run_module("feat2vec.service.index.ann_build", *builder.to_index)
+            run_module("feat2vec.service.index.ann_build", *builder.to_index)
         by_table = sorted(
             builder.files, key=lambda t: list(model.tables).index(t.partition(".")[0])
         )

@@ -5,8 +5,6 @@ each interactions table a file of links. Each relation has a file of histories a
 recommender, one of its items' vectors and one of its users' queries.
 """
 
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,6 @@ import orjson
 
 from feat2vec.model.arrays.files import map_arrays
 from feat2vec.model.arrays.types import Arrays
-from feat2vec.model.errors import Unavailable
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.schema import Schema
 from feat2vec.service.index import format_1
@@ -101,15 +98,6 @@ def space_path(folder: Path, relation: Relation) -> Path:
 
 def queries_path(folder: Path, relation: Relation) -> Path:
     return folder / f"queries-{relation.name.removeprefix('$')}.safetensors"
-
-
-def run_module(module: str, *arguments: object) -> None:
-    """Runs `python -m module` to build an index, and raises `Unavailable` if it fails."""
-    command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
-    done = subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False)
-    if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-        raise Unavailable(f"an index could not be built: {cause}")
 
 
 def _manifest(folder: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The index versions on one host: finding a model's newest, building the next, removing old ones.
 
-An index version is a folder of index files, `indexes/MODEL/IMPORT-REVISION`. Later HTTP writes
-reach workers through the change feed; an import reaches them only as a new index version.
+An index version is a folder of index files, `indexes/MODEL/IMPORT-STAMP-REVISION`. Later HTTP
+writes reach workers through the change feed; an import reaches them only as a new index version.
 """
 
 import logging.config
@@ -19,6 +19,7 @@ from feat2vec.service import logs
 from feat2vec.service.index.build import write_index
 from feat2vec.service.index.files import is_complete
 from feat2vec.service.settings import StorageSettings
+from feat2vec.service.store import timeline
 from feat2vec.service.store.bucket import CHECKSUMS
 from feat2vec.service.store.catalogue import State
 from feat2vec.service.store.home import Home
@@ -35,23 +36,36 @@ def revision_of(folder: Path) -> int:
     return int(folder.name.rpartition("-")[2])
 
 
+def stamp_of(folder: Path) -> str:
+    """That of the newest write which the index version may hold."""
+    return folder.name.split("-")[-2]
+
+
 def model_and_import(folder: Path) -> tuple[str, str]:
     """The model version and the import id that an index version was built from."""
-    return folder.parent.name, folder.name.rpartition("-")[0]
+    return folder.parent.name, folder.name.partition("-")[0]
 
 
 def newest(home: Home, version: str, state: State) -> Path | None:
     """The model's latest complete index version for the current import, if any."""
-    usable = (
-        found
-        for found in reversed(list_versions(home, version))
-        if model_and_import(found)[1] == state.import_id
-    )
-    return next(filter(is_complete, usable), None)
+    listed = reversed(list_versions(home, version))
+    return next((f for f in listed if is_complete(f) and _is_usable(home, f, state)), None)
+
+
+def _is_usable(home: Home, folder: Path, state: State) -> bool:
+    """Whether it is of the current import, and holds no write that a restore has undone."""
+    if model_and_import(folder)[1] != state.import_id or folder.name.count("-") != 2:
+        return False
+    return _holds(home, stamp_of(folder))
+
+
+def _holds(home: Home, stamp: str) -> bool:
+    with home.database.reading() as connection:
+        return timeline.successor(connection, stamp) is not None
 
 
 def add(home: Home, model: TrainedModel, imported: Schema, dataset: Dataset, state: State) -> Path:
-    folder = home.indexes / model.version / f"{state.import_id}-{state.revision}"
+    folder = home.indexes / model.version / f"{state.import_id}-{state.stamp}-{state.revision}"
     if not is_complete(folder):
         shutil.rmtree(folder, ignore_errors=True)
         earlier = next(filter(is_complete, reversed(list_versions(home, model.version))), None)
@@ -74,8 +88,9 @@ def rebuild(home: Home, version: str, min_revision: int = 0) -> Path:
             tables = model.schema.widened(imported).tables
             tables |= {name: table for name, table in imported.tables.items() if table.refs}
             dataset = {name: home.catalogue.rows(name, table) for name, table in tables.items()}
-            if home.catalogue.state().import_id == state.import_id:
-                return add(home, model, imported, dataset, state)
+            later = home.catalogue.state()
+            if later.import_id == state.import_id and _holds(home, state.stamp):
+                return add(home, model, imported, dataset, state._replace(stamp=later.stamp))
 
 
 def _from_bucket(home: Home, version: str, state: State) -> Path | None:
@@ -88,10 +103,7 @@ def _from_bucket(home: Home, version: str, state: State) -> Path | None:
             home.indexes / version / name for name in home.bucket.names(f"indexes/{version}")
         )
         for folder in sorted(folders, key=revision_of, reverse=True):
-            if (
-                model_and_import(folder)[1] == state.import_id
-                and revision_of(folder) <= state.revision
-            ):
+            if _is_usable(home, folder, state):
                 home.bucket.get(f"indexes/{version}/{folder.name}", folder)
                 return folder if is_complete(folder) else None  # not if its format is older
     except Unavailable as error:
@@ -118,21 +130,18 @@ def build_lock(home: Home, version: str) -> AbstractContextManager[None]:
     return locked(home.indexes / version)
 
 
-def remove_older_than(kept: Path) -> None:
-    """Deletes the model's unused index versions and unfinished builds that are older than `kept`.
-    Newer ones stay, as they may belong to an import that is about to commit."""
+def remove_older_than(kept: Path) -> bool:
+    """Deletes the model's unused index versions and unfinished builds that are older than `kept`,
+    and returns whether none remain. Newer ones stay, as they may belong to an import that is about
+    to commit."""
     with suppress(OSError), locked(kept.parent, wait=False):
-        for folder in kept.parent.iterdir():
-            if folder.stat().st_mtime_ns < kept.stat().st_mtime_ns:
-                with suppress(OSError), locked(folder, wait=False):
-                    shutil.rmtree(folder)
-
-
-def remove_newer_than_database(home: Home, state: State) -> None:
-    """After a restore from backup, index versions may hold writes that the database lacks."""
-    for folder in list_versions(home):
-        if revision_of(folder) > state.revision:
-            shutil.rmtree(folder, ignore_errors=True)
+        built = kept.stat().st_mtime_ns
+        older = [folder for folder in kept.parent.iterdir() if folder.stat().st_mtime_ns < built]
+        for folder in older:
+            with suppress(OSError), locked(folder, wait=False):
+                shutil.rmtree(folder)
+        return not any(folder.exists() for folder in older)
+    return False
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from feat2vec.model.arrays.columns import Column
 from feat2vec.model.errors import NotFound, show
 from feat2vec.model.records import Record, Rows, check_unique, keys_of
 from feat2vec.model.schema import Schema, Table
-from feat2vec.service.store import staging
+from feat2vec.service.store import staging, timeline
 from feat2vec.service.store.database import Database
 from feat2vec.service.store.interaction_pages import Page, read_page
 from feat2vec.service.store.interactions import read_record
@@ -27,6 +27,8 @@ class State(NamedTuple):
     revision: int
     import_id: str
     served: str | None
+    stamp: str
+    """Of the revision: see timeline.py."""
 
 
 class Change(NamedTuple):
@@ -47,7 +49,7 @@ class Outcome(NamedTuple):
     missing: list[Any]
 
 
-_STATE = sa.select(state.c.revision, state.c.import_id, state.c.served)
+_STATE = sa.select(state.c.revision, state.c.import_id, state.c.served, timeline.STAMP)
 _IS_MARKER = current.c.erased_at.is_not(None) & current.c.erased_revision.is_(None)
 _CHANGES = (
     sa.select(*current.c["table_name", "key", "data", "erased_revision", "written_at"])

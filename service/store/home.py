@@ -11,12 +11,19 @@ from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.inference.storage import load, verify
 from feat2vec.service.store.bucket import Bucket
 from feat2vec.service.store.catalogue import Catalogue
-from feat2vec.service.store.database import Database
+from feat2vec.service.store.database import COMMAND_TIMEOUTS, Database, Timeouts
 from feat2vec.service.store.locks import locked
 
 
 class Home:
-    def __init__(self, path: Path, database_url: str = "", bucket_url: str = "") -> None:
+    def __init__(
+        self,
+        path: Path,
+        database_url: str = "",
+        bucket_url: str = "",
+        database_schema: str = "",
+        timeouts: Timeouts = COMMAND_TIMEOUTS,
+    ) -> None:
         self.path = path.resolve()
         self.models, self.indexes = self.path / "models", self.path / "indexes"
         self.checkpoint = self.path / "checkpoint.safetensors"
@@ -27,7 +34,8 @@ class Home:
                 folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise BadInput(f"{path} cannot be the home: {error.strerror}") from error
-        self.database = Database(database_url or self.path / "catalogue.sqlite")
+        url = database_url or self.path / "catalogue.sqlite"
+        self.database = Database(url, database_schema, timeouts)
         self.catalogue = Catalogue(self.database)
         self.features = FeatureCache(self.path / "features.sqlite")
         self.bucket = Bucket(bucket_url) if bucket_url else None
@@ -39,7 +47,7 @@ class Home:
 
     def migrate(self) -> "Home":
         with locked(self.path):  # SQLite's switch to WAL fails instead of waiting for a lock
-            self.database.migrate()
+            self.database.migrate([folder.name for folder in self.models.iterdir()])
         return self
 
     def load(self, version: str) -> TrainedModel:

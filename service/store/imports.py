@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from feat2vec.model.arrays.columns import Column
-from feat2vec.model.errors import BadInput, Unavailable
+from feat2vec.model.errors import BadInput, Conflict, Unavailable
 from feat2vec.model.records import KEY_JOINT, Rows
 from feat2vec.model.schema import Schema
 from feat2vec.model.sources import Sources, referenced_rows
 from feat2vec.model.sources.exported import Exported
-from feat2vec.service.store import erased_interactions, schema_changes, staging
+from feat2vec.service.store import erased_interactions, schema_changes, staging, timeline
 from feat2vec.service.store.catalogue import Catalogue, State
 from feat2vec.service.store.database import Database
 from feat2vec.service.store.interactions import MARKER_SUFFIX, overtaken
@@ -51,6 +51,8 @@ class Import:
         stage.begin()
         try:
             with transaction(stage) as connection:
+                if not timeline.successor(connection, self.start.stamp):
+                    raise Conflict("the database was restored in the meantime: train again")
                 stage.commit(connection, self.id)
                 schema, revision = self.schema.model_dump_json(), self.start.revision
                 connection.execute(state.update().values(schema=schema, imported_revision=revision))

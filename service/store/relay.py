@@ -25,8 +25,10 @@ log = logging.getLogger("feat2vec")
 
 
 class Relay:
-    """A folder with a file `SINCE-REVISION.batch` for each read of the feed, kept until all workers
-    are past it. Each worker keeps its revision in a file `PID.position`, locked while it lives."""
+    """A folder with a file `START-END.batch` for each read of the feed, kept until all workers are
+    past it. Each worker keeps its position in a file `PID.position`, locked while it lives.
+    Positions are those of `shared_revision`, so no batch from before a restore follows a later one.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._position = folder, folder / f"{os.getpid()}.position"
@@ -39,12 +41,13 @@ class Relay:
         """None in a server with one worker."""
         return cls(Path(folder)) if (folder := os.environ.get(FOLDER_VARIABLE)) else None
 
-    def add(self, since: int, revision: int, changes: Sequence[Change]) -> None:
+    def add(self, start: int, end: int, stamp: str, changes: Sequence[Change]) -> None:
         """Only logs a failure, as the other workers normally read these from the database."""
-        path = self._folder / f"{since}-{revision}.batch"
+        path = self._folder / f"{start}-{end}.batch"
         if path.exists():
             return
-        content, unfinished = orjson.dumps(changes, tuple), self._position.with_suffix(".partial")
+        content = orjson.dumps([stamp, changes], tuple)
+        unfinished = self._position.with_suffix(".partial")
         try:
             if shutil.disk_usage(self._folder).free < len(content) + MIN_FREE_BYTES:
                 raise OSError(f"{self._folder} is nearly full")
@@ -53,29 +56,30 @@ class Relay:
         except OSError as error:
             log.warning("cannot pass changes to the other workers: %s", error)
 
-    def batches_after(self, position: int) -> Iterator[tuple[list[Change], int]]:
-        """Changes, and the revision that they lead to, up to the first gap. Batches may overlap."""
-        for revision, since, path in sorted(self._batches()):
-            if since <= position < revision:
+    def batches_after(self, position: int) -> Iterator[tuple[list[Change], int, str]]:
+        """Changes, with the position and stamp that they lead to, up to the first gap. Batches may
+        overlap."""
+        for end, start, path in sorted(self._batches()):
+            if start <= position < end:
                 try:
-                    rows = orjson.loads(path.read_bytes())
+                    stamp, rows = orjson.loads(path.read_bytes())
                 except FileNotFoundError:  # it has just expired
                     continue
-                yield list(map(Change._make, rows)), revision
-                position = revision
+                yield list(map(Change._make, rows)), end, stamp
+                position = end
 
-    def set_position(self, revision: int) -> None:
+    def set_position(self, position: int) -> None:
         with self._position.open("r+b", buffering=0) as file:
-            file.write(revision.to_bytes(8, signed=True))
+            file.write(position.to_bytes(8, signed=True))
 
     def positions(self) -> list[int]:
-        """The revision that each living worker has at least reached."""
+        """The position that each living worker has at least reached."""
         paths = filter(is_in_use, self._folder.glob("*.position"))
         return [int.from_bytes(path.read_bytes(), signed=True) for path in paths]
 
     def prune(self) -> None:
         slowest, expiry = min(self.positions()), time.time() - MAX_SECONDS
-        passed = {path for revision, _, path in self._batches() if revision <= slowest}
+        passed = {path for end, _, path in self._batches() if end <= slowest}
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):  # all workers prune
                 if path in passed or (path.suffix != ".position" and path.stat().st_mtime < expiry):
@@ -83,5 +87,5 @@ class Relay:
 
     def _batches(self) -> Iterator[tuple[int, int, Path]]:
         for path in self._folder.glob("*.batch"):
-            since, revision = map(int, path.stem.split("-"))
-            yield revision, since, path
+            start, end = map(int, path.stem.split("-"))
+            yield end, start, path

@@ -1,30 +1,56 @@
 """Tells the workers of one host about each other's writes."""
 
 import mmap
-from collections.abc import Callable
+from pathlib import Path
 
-from feat2vec.service.store.home import Home
 from feat2vec.service.store.locks import locked
+
+_REVISION_BITS = 44
+_ACKNOWLEDGED, _EPOCH = 0, 1
+
+
+def position(epoch: int, revision: int) -> int:
+    """One number that only grows. A restore lowers the revision, but begins a new epoch."""
+    return epoch << _REVISION_BITS | revision
+
+
+def epoch_of(position: int) -> int:
+    return position >> _REVISION_BITS
+
+
+def revision_of(position: int) -> int:
+    return position & ((1 << _REVISION_BITS) - 1)
 
 
 class SharedRevision:
-    """The newest revision that any worker of this host has acknowledged, in shared memory:
+    """The newest write that any worker of this host has acknowledged, in shared memory:
     a request learns whether its snapshot is behind without asking the database."""
 
-    def __init__(self, home: Home) -> None:
-        self._path = home.path / "revision"
-        with self._path.open("a+b", buffering=0) as file:
-            file.write(bytes(max(8 - file.tell(), 0)))  # not sparse, in case the disk fills
-            self._cell = memoryview(mmap.mmap(file.fileno(), 8)).cast("q")
+    def __init__(self, home: Path) -> None:
+        self._path = home / "revision"
+        self._path.touch()
+        with locked(self._path), self._path.open("a+b", buffering=0) as file:
+            file.write(bytes(max(16 - file.tell(), 0)))  # not sparse, in case the disk fills
+            self._cells = memoryview(mmap.mmap(file.fileno(), 16)).cast("q")
 
-    def read(self) -> int:
-        return self._cell[0]
+    def acknowledged(self) -> int:
+        """That write's position, or 0 if there was none in this epoch."""
+        return self._cells[_ACKNOWLEDGED]
 
-    def announce(self, revision: int) -> None:
+    def epoch(self) -> int:
+        """How often this host has found that the database lost writes."""
+        return self._cells[_EPOCH]
+
+    def announce(self, position: int) -> bool:
+        """False if the position is of an earlier epoch, so that the write may be lost."""
         with locked(self._path):
-            self._cell[0] = max(self._cell[0], revision)
+            if epoch_of(position) != self.epoch():
+                return False
+            self._cells[_ACKNOWLEDGED] = max(self.acknowledged(), position)
+            return True
 
-    def reset(self, current_revision: Callable[[], int]) -> None:
-        """Overwrites the revision at server start: a restored database may have a lower one."""
+    def end_epoch(self, epoch: int) -> None:
+        """Does nothing if another worker has ended it already."""
         with locked(self._path):
-            self._cell[0] = current_revision()
+            if epoch == self.epoch():
+                self._cells[_ACKNOWLEDGED], self._cells[_EPOCH] = 0, epoch + 1

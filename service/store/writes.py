@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from feat2vec.model.records import KEY_JOINT, Record
 from feat2vec.model.schema import Schema, Table
-from feat2vec.service.store import erased_interactions, merge, staging
+from feat2vec.service.store import erased_interactions, merge, staging, timeline
 from feat2vec.service.store.interactions import InteractionBatch, second_ref_of
 from feat2vec.service.store.merge import Stored
 from feat2vec.service.store.rows import Row, rows_at, rows_under, upsert
@@ -29,6 +29,7 @@ class Writer:
         connection.execute(_COUNT)
         self.revision: int
         self.revision, self._is_import_moving = connection.execute(_REVISION).one()
+        timeline.add_stamp(connection, self.revision)
         self._connection, self._name, self._table = connection, name, table
         # A microsecond apart, to keep the rows in order.
         self._times = (microseconds / 1e6 for microseconds in count(time.time_ns() // 1000))

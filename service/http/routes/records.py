@@ -102,7 +102,7 @@ async def get_interactions(
         snapshot.expect(model)
     refs = _refs_in_query(table, spec, request)
     read = worker.home.catalogue.interactions
-    page = await worker.run(read, table, spec, refs, limit, after, uses_database=True)
+    page = await worker.read(read, table, spec, refs, limit, after)
     return json_response({"model": snapshot.model.version} | page._asdict())
 
 
@@ -122,7 +122,7 @@ async def get_record(
     worker: CurrentWorker, table: str, id: str, model: ExpectedModel = None
 ) -> Response:
     snapshot, spec = await _table_with_ids(worker, table, id, model)
-    record = await worker.run(worker.home.catalogue.get, table, id, uses_database=True)
+    record = await worker.read(worker.home.catalogue.get, table, id)
     return json_response({"model": snapshot.model.version, "record": {spec.id: id} | record})
 
 

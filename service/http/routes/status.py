@@ -5,11 +5,13 @@ from typing import Any
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from feat2vec.model.errors import Unavailable
 from feat2vec.model.limits import LIMITS
 from feat2vec.service.http.metrics import exposition
 from feat2vec.service.http.routes import json_router
 from feat2vec.service.http.routing import CurrentWorker, json_response
-from feat2vec.service.http.schemas import Answer, Info
+from feat2vec.service.http.schemas import Info, Readiness
+from feat2vec.service.index.follower import NO_MODEL
 from feat2vec.service.index.snapshot import Snapshot
 
 router = json_router("status")
@@ -42,10 +44,19 @@ async def healthz(worker: CurrentWorker) -> Response:
     return json_response({"status": "ok", "model": snapshot and snapshot.model.version})
 
 
-@router.get("/readyz", response_model=Answer)
+@router.get("/readyz", response_model=Readiness)
 async def readyz(worker: CurrentWorker) -> Response:
-    """Searches can be answered, even while the database is down."""
-    return json_response({"model": (await worker.snapshot()).model.version})
+    """Searches can be answered, even while the database is down. `current` says whether this
+    worker has all that the database holds. After a minute without, though it is up, this is 503."""
+    follower = worker.follower
+    # This route needs no key, so its errors name no cause.
+    if (snapshot := follower.snapshot) is None:
+        raise Unavailable(NO_MODEL if follower.problem == NO_MODEL else "no model is loaded yet")
+    if follower.is_stalled:
+        raise Unavailable("this server has failed to follow the database: its log has the cause")
+    if follower.is_database_down:
+        snapshot = await worker.snapshot()  # fails as searches do, if a write is out of reach
+    return json_response({"model": snapshot.model.version, "current": follower.is_current})
 
 
 @plain_router.get("/metrics", response_class=Response)

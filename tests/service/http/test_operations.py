@@ -9,8 +9,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
+from feat2vec.service.settings import ServerSettings
 from tests import data
 from tests.programs import eventually
 
@@ -38,6 +38,13 @@ def test_keys(sqlite_site):
 
 def test_beyond_loopback_it_needs_a_key(sqlite_site):
     assert "--no-auth" in sqlite_site.run("serve", "--host", "0.0.0.0", status=2)
+
+
+def test_the_variable_that_kubernetes_sets_for_a_service_is_no_port(monkeypatch):
+    monkeypatch.setenv("FEAT2VEC_PORT", "tcp://10.0.0.11:80")
+    assert ServerSettings().port == 8000
+    monkeypatch.setenv("FEAT2VEC_PORT", "81")
+    assert ServerSettings().port == 81
 
 
 @pytest.mark.parametrize(
@@ -77,15 +84,7 @@ def test_metrics_add_up_over_workers(sqlite_site):
         records = [{"price": 1, "brand": "novel" if n < 10 else "brand0x0"} for n in range(40)]
         list(pool.map(lambda record: server.ids(record=record), records))
 
-    def metric(name, **labels):
-        families = text_string_to_metric_families(server.http.get("/metrics").text)
-        samples = (sample for family in families for sample in family.samples)
-        return sum(
-            s.value
-            for s in samples
-            if s.name == f"feat2vec_{name}" and labels.items() <= s.labels.items()
-        )
-
+    metric = server.metric
     eventually(lambda: metric("request_seconds_count", route="/similar", status="200") == 40)
     eventually(lambda: metric("values_total", field="brand") == 40)
     assert (
