@@ -1,5 +1,6 @@
 FROM python:3.11-slim AS build
-ARG EXTRAS=demo
+# Beside `demo`, and separated by commas: pretrained,s3
+ARG EXTRAS=
 # The default build of torch for Linux brings several gigabytes of CUDA.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 WORKDIR /source
@@ -7,7 +8,7 @@ COPY constraints.txt .
 RUN python -m venv /opt/feat2vec \
  && /opt/feat2vec/bin/pip install --no-cache-dir -c constraints.txt --index-url "$TORCH_INDEX" torch
 COPY . .
-RUN /opt/feat2vec/bin/pip install --no-cache-dir -c constraints.txt ".[$EXTRAS]"
+RUN /opt/feat2vec/bin/pip install --no-cache-dir -c constraints.txt ".[demo${EXTRAS:+,$EXTRAS}]"
 
 FROM python:3.11-slim
 RUN useradd --create-home --uid 10001 feat2vec && install -d -o feat2vec /state /secrets /bucket

@@ -6,7 +6,9 @@ x-feat2vec: &feat2vec
   build:
     context: .
     args:
-      EXTRAS: ${EXTRAS:-demo}
+      EXTRAS: ${EXTRAS:-}
+  # Otherwise an image that was built with other EXTRAS is used again.
+  pull_policy: build
   init: true
 
 x-storage: &storage
@@ -16,6 +18,7 @@ x-storage: &storage
   FEAT2VEC_BUCKET_URL: ${FEAT2VEC_BUCKET_URL:-file:///bucket}
   AWS_ACCESS_KEY_ID:
   AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
   AWS_DEFAULT_REGION:
   AWS_ENDPOINT_URL:
 
