@@ -84,6 +84,8 @@ class Row(NamedTuple):
         return self._replace(data=data, writes=writes.decode())
 
 
+AT_KEYS = (records.c.table_name == sa.bindparam("name")) & records.c.key.in_(sa.bindparam("keys"))
+_ROWS_AT = sa.select(*records.c[Row._fields]).where(AT_KEYS)
 _ON_CONFLICT = "ON CONFLICT (table_name, key) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in Row._fields[1:]
 )
@@ -104,11 +106,9 @@ def select_rows(
     return list(map(Row._make, connection.execute(query).all()))
 
 
-def rows_at(
-    connection: sa.Connection, name: str, keys: Iterable[str], *conditions: sa.ColumnElement[bool]
-) -> Iterator[Row]:
+def rows_at(connection: sa.Connection, name: str, keys: Iterable[str]) -> Iterator[Row]:
     for chunk in chunked(keys):
-        yield from select_rows(connection, records, name, records.c.key.in_(chunk), *conditions)
+        yield from map(Row._make, connection.execute(_ROWS_AT, {"name": name, "keys": chunk}).all())
 
 
 def rows_under(

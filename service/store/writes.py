@@ -12,12 +12,14 @@ from feat2vec.model.schema import Schema, Table
 from feat2vec.service.store import erased_interactions, merge, staging, timeline
 from feat2vec.service.store.interactions import InteractionBatch, second_ref_of
 from feat2vec.service.store.merge import Stored
-from feat2vec.service.store.rows import Row, rows_at, rows_under, upsert
+from feat2vec.service.store.rows import AT_KEYS, Row, rows_at, rows_under, upsert
 from feat2vec.service.store.tables import records, staged, state
 
 _COUNT = state.update().values(revision=state.c.revision + 1)
 _REVISION = sa.select(state.c.revision, staging.IS_COMMITTED)
-_HAS_NO_DATA = records.c.data.is_(None)
+_DELETED = sa.select(records.c.key).where(
+    AT_KEYS, records.c.data.is_(None), records.c.revision.is_not(None)
+)
 
 Keyed = list[tuple[str, Record]]
 
@@ -75,8 +77,8 @@ class Writer:
     def put_interactions(self, keyed: Keyed) -> int:
         """Skips those that name a deleted id, and returns the number of the others."""
         for ref, target in self._table.refs.items():
-            named = rows_at(self._connection, target, {r[ref] for _, r in keyed}, _HAS_NO_DATA)
-            deleted = {row.key for row in named if row.is_tombstone}
+            named = {"name": target, "keys": list({record[ref] for _, record in keyed})}
+            deleted = set(self._connection.scalars(_DELETED, named))
             keyed = [(key, record) for key, record in keyed if record[ref] not in deleted]
         batch = InteractionBatch(self._table, self._rows_under)
         batch.put(keyed)
@@ -94,7 +96,9 @@ class Writer:
         rows, table = [], self._table
         for (key, record), at in zip(changes.items(), self._times):
             row = before.get(key, Row(key))
-            if record is None:
+            if row.source_digest is None:  # `Row.holding` would store none of the fields' writes
+                stored = Stored(record, put_at=at)
+            elif record is None:
                 stored = merge.delete(row.stored(table), table.stored, at)
             else:
                 stored = merge.put(row.stored(table), record, table.stored, at)
