@@ -163,7 +163,9 @@ class LiveSegment:
                 continue
             count *= 4
             if count * ROWS_SCORED_PER_RESULT > (selection.count if selection else len(self.live)):
-                return index.exact_candidates(vector, k, selection, visible, hidden, bonus.values)
+                best = index.exact_candidates(vector, k, selection, visible, hidden, bonus.values)
+                rows = np.union1d(rows, best[0])  # earlier finds may lie outside `selection`
+                return rows, self._scores(vector, bonus, rows)
 
 
 def _allowed(rows: Ints, selection: Selection | None, visible: Visible | None) -> Mask:
