@@ -37,9 +37,8 @@ def main() -> None:
             for task in report["tasks"]:
                 table, _, kind = task["name"].partition(": ")
                 if table == "likes":
-                    figures[f"NDCG@10, {kind}"] = "{value:.3f} ± {error:.3f}".format(
-                        **task["score"]
-                    )
+                    ndcg, error = task["methods"]["feat2vec"]["ndcg10"], task["score"]["error"]
+                    figures[f"NDCG@10, {kind}"] = f"{ndcg:.3f} (lead ± {error:.3f})"
             rows.append(
                 {"run": name, **figures, "MB a rank sends a step": report["bytes_a_step"] / 1e6}
             )

@@ -55,8 +55,8 @@ def neighbour_tasks(
             top = torch.from_numpy(own).topk(K).indices.numpy()
             figures[method] = {"precision10": np.take_along_axis(is_true, top, 1).mean(axis=1)}
         about = f"among {len(candidates):,} {name}, by what held-out users chose together"
-        skill = figures[MODEL]["precision10"] - is_true.mean(axis=1)
-        tasks.append(task(f"{name}: neighbours of {kind} items", about, figures, skill))
+        skill, chance = figures[MODEL]["precision10"], is_true.mean(axis=1)
+        tasks.append(task(f"{name}: neighbours of {kind} items", about, figures, skill, chance))
     return tasks
 
 

@@ -116,7 +116,8 @@ class RankingEvaluator:
             figures = {method: _figures(cases, scorer, K) for method, scorer in scorers.items()}
             about = f"{self._group.users} pick from {cases.candidates.sum():,} {self._group.items}"
             name = f"{' and '.join(self._group.tables)}: {kind}"
-            tasks.append(task(name, about, figures, figures[MODEL]["ndcg10"]))
+            skill, baseline = (figures[method]["ndcg10"] for method in (MODEL, popularity))
+            tasks.append(task(name, about, figures, skill, baseline))
         return tasks
 
     def _with_half_life(self, cases: Cases) -> RecommenderSettings:

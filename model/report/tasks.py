@@ -16,23 +16,33 @@ Figures = dict[str, AnyArray]
 Task = dict[str, Any]
 
 
-def task(name: str, about: str, methods: dict[str, Figures], skill: AnyArray) -> Task:
-    """One task's entry in the report. `skill` is the model's score on each example, about zero for
-    guessing. Its mean is compared with the served model's before promotion."""
-    count = len(skill)
+def task(
+    name: str,
+    about: str,
+    methods: dict[str, Figures],
+    skill: AnyArray,
+    baseline: AnyArray | None = None,
+) -> Task:
+    """One task's entry in the report. `skill` is the model's score on each example, and `baseline`
+    that of guessing, unless it is about zero. The model check compares the lead of the first."""
+    baseline = np.zeros(len(skill)) if baseline is None else baseline
+    score = (*_mean_and_error(skill - baseline), *_mean_and_error(baseline))
     return {
         "name": name,
         "about": about,
-        "examples": count,
+        "examples": len(skill),
         "methods": {
             method: {metric: float(np.mean(values)) for metric, values in figures.items()}
             for method, figures in methods.items()
         },
-        "score": {
-            "value": float(skill.mean()) if count else 0.0,
-            "error": float(skill.std() / count**0.5) if count else 0.0,
-        },
+        "score": dict(zip(("value", "error", "baseline", "baseline_error"), score)),
     }
+
+
+def _mean_and_error(values: AnyArray) -> tuple[float, float]:
+    if not len(values):
+        return 0.0, 0.0
+    return float(values.mean()), float(values.std() / len(values) ** 0.5)
 
 
 def sample_neighbours(title: str, nearest: Iterable[tuple[str, float]]) -> dict[str, Any]:
