@@ -51,6 +51,15 @@ def test_evaluate_shows_the_report_or_scores_new_data(shop_site, tmp_path):
     assert (brand["examples"], brand["methods"]["feat2vec"]["hit10"]) == (100, 1)
 
 
+def test_evaluate_says_so_if_the_rows_are_not_new(shop_site, tmp_path):
+    data.write_lines(tmp_path / "half.jsonl", map(data.item, range(260, 360)))
+    arguments = "evaluate", "--test", tmp_path / "half.jsonl", "--json"
+    process = shop_site.start(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    output, errors = process.communicate()
+    assert "40 of the 100 rows are stored already" in errors
+    assert json.loads(output)["already_stored"] == 40
+
+
 def test_evaluate_on_new_interactions(sqlite_site):
     likes = data.likes(each=16)
     sqlite_site.fill(likes=[like for n, like in enumerate(likes) if n % 4], model="").train()

@@ -1,6 +1,6 @@
 """Writes the index files of a model and a dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from feat2vec.model.inference.pooling import unit
 from feat2vec.model.records import Dataset, Record, Rows, to_json
 from feat2vec.model.schema import Schema
 from feat2vec.service.index import ann, files
+from feat2vec.service.index.erasure import forget
 from feat2vec.service.index.histories import Relation, history_arrays, relations_of
 from feat2vec.service.index.interactions import link_arrays, read_links
 from feat2vec.service.index.segment import (
@@ -39,9 +40,12 @@ def write_index(
     dataset: Dataset,
     revision: int,
     earlier: Path | None = None,
+    erased: Sequence[tuple[str, str]] = (),
 ) -> None:
     """Embeds and indexes `dataset`. `earlier` is another index version of the same model: its
-    entity segments depend only on the model, so they are hard-linked instead of rebuilt."""
+    entity segments depend only on the model, so they are hard-linked instead of rebuilt.
+    `erased` holds the tables and ids of records that were deleted since the model was trained."""
+    forget(model, erased)
     with new_folder(folder) as draft:
         link_files = _write_links(draft, model, imported.widened(model.schema), dataset)
         links = {name: map_arrays(draft / file) for name, file in link_files.items()}
@@ -60,6 +64,7 @@ def write_index(
             "format": files.FORMAT,
             "revision": revision,
             "schema": imported.model_dump(),
+            "erased": erased,
             "files": {target: builder.files[target] for target in by_table},
             "links": link_files,
             "sizes": {file.name: file.stat().st_size for file in draft.iterdir()},

@@ -15,6 +15,7 @@ from feat2vec.model.arrays.types import Arrays
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.schema import Schema
 from feat2vec.service.index import format_1
+from feat2vec.service.index.erasure import forget
 from feat2vec.service.index.filters import Filters
 from feat2vec.service.index.histories import Histories, Relation, history_arrays, relations_of
 from feat2vec.service.index.interactions import Interactions
@@ -39,6 +40,7 @@ def is_complete(folder: Path) -> bool:
 def open_index(folder: Path, model: TrainedModel) -> Snapshot:
     contents = _manifest(folder)
     imported = Schema.model_validate(contents["schema"])
+    forget(model, contents.get("erased", ()))
     if is_current := "format" in contents:
         links = {name: map_arrays(folder / file) for name, file in contents["links"].items()}
     else:

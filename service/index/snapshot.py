@@ -14,6 +14,7 @@ from feat2vec.model.errors import Conflict
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Record, reread
 from feat2vec.model.schema import Schema
+from feat2vec.service.index.erasure import forget
 from feat2vec.service.index.filters import Filters
 from feat2vec.service.index.histories import Histories, History, Relation
 from feat2vec.service.index.interactions import Interactions, is_erasure
@@ -130,6 +131,7 @@ class Snapshot:
         by_table = defaultdict(list)
         for change in changes:
             by_table[change.table].append(change)
+        forget(self.model, ((c.table, c.key) for c in changes if is_erasure(c, self.revision)))
         interactions, erased_rows = self.interactions.after(changes, self.revision)
         backlog = self.backlog + len(changes) + erased_rows
         later = replace(

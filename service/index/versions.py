@@ -8,15 +8,18 @@ import logging.config
 import os
 import shutil
 import sys
+import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from feat2vec.model.errors import Feat2VecError, Unavailable
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Dataset
-from feat2vec.model.schema import Schema
+from feat2vec.model.schema import Schema, Table
 from feat2vec.service import logs
 from feat2vec.service.index.build import write_index
+from feat2vec.service.index.erasure import erased_since_training, prune_feature_cache
 from feat2vec.service.index.files import is_complete
 from feat2vec.service.settings import StorageSettings
 from feat2vec.service.store import timeline
@@ -64,13 +67,26 @@ def _holds(home: Home, stamp: str) -> bool:
         return timeline.successor(connection, stamp) is not None
 
 
-def add(home: Home, model: TrainedModel, imported: Schema, dataset: Dataset, state: State) -> Path:
+def add(
+    home: Home,
+    model: TrainedModel,
+    imported: Schema,
+    dataset: Dataset,
+    state: State,
+    erased: Sequence[tuple[str, str]],
+) -> Path:
     folder = home.indexes / model.version / f"{state.import_id}-{state.stamp}-{state.revision}"
     if not is_complete(folder):
         shutil.rmtree(folder, ignore_errors=True)
         earlier = next(filter(is_complete, reversed(list_versions(home, model.version))), None)
-        write_index(folder, model, imported, dataset, state.revision, earlier)
+        write_index(folder, model, imported, dataset, state.revision, earlier, erased)
     return folder
+
+
+def indexed_tables(model: TrainedModel, imported: Schema) -> dict[str, Table]:
+    """The tables of the dataset that `add` takes, as their records must be read."""
+    interactions = {name: table for name, table in imported.tables.items() if table.refs}
+    return model.schema.widened(imported).tables | interactions
 
 
 def rebuild(home: Home, version: str, min_revision: int = 0) -> Path:
@@ -80,17 +96,19 @@ def rebuild(home: Home, version: str, min_revision: int = 0) -> Path:
         model = None
         while True:
             state = home.catalogue.state()
-            folder = newest(home, version, state) or _from_bucket(home, version, state)
+            if (folder := newest(home, version, state)) is None:
+                prune_feature_cache(home)  # for hosts on which `models prune` never runs
+                folder = _from_bucket(home, version, state)
             if folder is not None and revision_of(folder) >= min(min_revision, state.revision):
                 return folder
             model = model or home.load(version)
             imported = home.catalogue.schema() or model.schema
-            tables = model.schema.widened(imported).tables
-            tables |= {name: table for name, table in imported.tables.items() if table.refs}
+            tables = indexed_tables(model, imported)
             dataset = {name: home.catalogue.rows(name, table) for name, table in tables.items()}
-            later = home.catalogue.state()
+            erased, later = erased_since_training(home, version), home.catalogue.state()
             if later.import_id == state.import_id and _holds(home, state.stamp):
-                return add(home, model, imported, dataset, state._replace(stamp=later.stamp))
+                state = state._replace(stamp=later.stamp)
+                return add(home, model, imported, dataset, state, erased)
 
 
 def _from_bucket(home: Home, version: str, state: State) -> Path | None:
@@ -131,17 +149,44 @@ def build_lock(home: Home, version: str) -> AbstractContextManager[None]:
 
 
 def remove_older_than(kept: Path) -> bool:
-    """Deletes the model's unused index versions and unfinished builds that are older than `kept`,
-    and returns whether none remain. Newer ones stay, as they may belong to an import that is about
-    to commit."""
-    with suppress(OSError), locked(kept.parent, wait=False):
-        built = kept.stat().st_mtime_ns
-        older = [folder for folder in kept.parent.iterdir() if folder.stat().st_mtime_ns < built]
-        for folder in older:
-            with suppress(OSError), locked(folder, wait=False):
-                shutil.rmtree(folder)
-        return not any(folder.exists() for folder in older)
-    return False
+    """Deletes every model's unused index versions and unfinished builds that are older than `kept`,
+    as they may hold erased records. Newer ones may belong to an import that is about to commit.
+    Returns whether no older one is left."""
+    with suppress(FileNotFoundError):
+        return _remove_unused(kept.parent.parent, before=kept.stat().st_mtime_ns)
+    return True
+
+
+def remove_outdated(home: Home) -> None:
+    """Deletes all but the newest index version of the served model, here and in the bucket."""
+    state = home.catalogue.state()
+    if state.served is None:
+        return
+    if kept := newest(home, state.served, state):
+        remove_older_than(kept)
+    else:
+        _remove_unused(home.indexes, before=time.time_ns())
+    if home.bucket:
+        # A later model is one that a trainer is about to register.
+        last = max(entry.version for entry in Registry(home.database).entries())
+        folders = {
+            home.indexes / v / name for v, name in home.bucket.subfolders("indexes") if v <= last
+        }
+        present = (f for f in folders if f.parent.name == state.served and _is_usable(home, f, state))
+        for folder in folders - {max(present, key=revision_of, default=None)}:
+            home.bucket.remove(f"indexes/{folder.parent.name}/{folder.name}")
+
+
+def _remove_unused(indexes: Path, before: int) -> bool:
+    is_done = True
+    for folder in list(indexes.glob("*/*")):
+        try:
+            if folder.stat().st_mtime_ns < before:
+                with locked(folder.parent, wait=False), locked(folder, wait=False):
+                    shutil.rmtree(folder)
+        except OSError:  # in use, or another process is deleting it
+            is_done = False
+    return is_done
 
 
 if __name__ == "__main__":

@@ -55,6 +55,12 @@ class Bucket:
         with self._at(parent) as (files, path):
             return [found.split("/")[-2] for found in files.glob(f"{path}/*/{CHECKSUMS}")]
 
+    def subfolders(self, parent: str) -> set[tuple[str, str]]:
+        """The folders two levels below `parent`, also those whose upload was cut off."""
+        with self._at(parent) as (files, path):
+            below = (found.removeprefix(f"{path}/").split("/") for found in files.find(path))
+            return {(parts[0], parts[1]) for parts in below if len(parts) > 2}
+
     def put(self, name: str, folder: Path) -> None:
         with self._at(name) as (files, path):
             if files.exists(f"{path}/{CHECKSUMS}"):

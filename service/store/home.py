@@ -27,6 +27,7 @@ class Home:
         self.path = path.resolve()
         self.models, self.indexes = self.path / "models", self.path / "indexes"
         self.checkpoint = self.path / "checkpoint.safetensors"
+        self.checkpoint_revision = self.path / "checkpoint.revision"
         self.loading = self.path / "loading"
         """An empty folder, on which a worker holds a shared lock until it has a model."""
         try:
@@ -37,7 +38,8 @@ class Home:
         url = database_url or self.path / "catalogue.sqlite"
         self.database = Database(url, database_schema, timeouts)
         self.catalogue = Catalogue(self.database)
-        self.features = FeatureCache(self.path / "features.sqlite")
+        self.features_path = self.path / "features.sqlite"
+        self.features = FeatureCache(self.features_path)
         self.bucket = Bucket(bucket_url) if bucket_url else None
 
     def use_for_temporary_files(self) -> None:
@@ -49,6 +51,11 @@ class Home:
         with locked(self.path):  # SQLite's switch to WAL fails instead of waiting for a lock
             self.database.migrate([folder.name for folder in self.models.iterdir()])
         return self
+
+    def has_model(self, version: str) -> bool:
+        if (self.models / version).is_dir():
+            return True
+        return self.bucket is not None and version in self.bucket.names("models")
 
     def load(self, version: str) -> TrainedModel:
         try:

@@ -10,11 +10,7 @@ from feat2vec.service.store.database import Database
 from feat2vec.service.store.tables import models, state
 
 Scores = dict[str, dict[str, float]]
-"""For each task, its `value` (zero means chance level) and that value's standard `error`."""
-
-MAX_RELATIVE_DROP = 0.2
-MAX_STANDARD_ERRORS = 3.0
-"""A score has regressed only if it drops by more than both of these limits."""
+"""For each task, the model's lead (`value`) over its `baseline`, and their standard errors."""
 
 
 class Entry(NamedTuple):
@@ -22,6 +18,10 @@ class Entry(NamedTuple):
     created: float
     scores: Scores
     promotion: int | None
+    revision: int
+    """That of the records that the model was trained on."""
+    refused: bool
+    """Whether the model check held it back, and it has not been promoted since."""
 
 
 class Registry:
@@ -44,19 +44,6 @@ class Registry:
                 return entry
         raise NotFound(f"no model {show(version)}: see `feat2vec models list`")
 
-    def regressions(self, scores: Scores) -> list[str]:
-        """The tasks at which a model is worse than the served one by more than chance."""
-        found = []
-        for served in self.history()[:1]:
-            for task in sorted(served.scores.keys() & scores.keys()):
-                old, new = served.scores[task], scores[task]
-                noise = MAX_STANDARD_ERRORS * (old["error"] ** 2 + new["error"] ** 2) ** 0.5
-                if old["value"] - new["value"] > max(
-                    MAX_RELATIVE_DROP * abs(old["value"]), noise, 0.01
-                ):
-                    found.append(f"{task} fell from {old['value']:.3f} to {new['value']:.3f}")
-        return found
-
     def unregister(self, version: str) -> None:
         with self._database.writing() as connection:
             if connection.scalar(sa.select(state.c.served)) == version:
@@ -64,9 +51,9 @@ class Registry:
             connection.execute(models.delete().where(models.c.version == version))
 
 
-def register(connection: sa.Connection, model: TrainedModel) -> None:
-    row = {"version": model.version, "created": model.created}
-    connection.execute(models.insert().values(scores=model.report.get("scores", {}), **row))
+def register(connection: sa.Connection, model: TrainedModel, revision: int, refused: bool) -> None:
+    entry = Entry(model.version, model.created, model.report["scores"], None, revision, refused)
+    connection.execute(models.insert().values(entry._asdict()))
 
 
 def promote(connection: sa.Connection, version: str) -> None:
@@ -82,5 +69,5 @@ def roll_back(connection: sa.Connection, served: str, previous: str) -> None:
 
 
 def _set_promotion(connection: sa.Connection, version: str, promotion: int | None) -> bool:
-    update = models.update().where(models.c.version == version).values(promotion=promotion)
-    return connection.execute(update).rowcount > 0
+    update = models.update().where(models.c.version == version)
+    return connection.execute(update.values(promotion=promotion, refused=False)).rowcount > 0

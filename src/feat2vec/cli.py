@@ -24,7 +24,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **_STYLE
 models = typer.Typer(help="List, promote, roll back and prune models, under traffic.", **_STYLE)
 app.add_typer(models, name="models")
 
-ForceFlag = Annotated[bool, Option("--force", help="Promote even a clearly worse model.")]
+ForceFlag = Annotated[bool, Option("--force", help="Override the checks.")]
 PortFlag = Annotated[int | None, Option(help="[default: 8000]")]
 JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
 _storage: dict[str, Any] = {}
@@ -96,12 +96,21 @@ def init(
 def train(
     config: Annotated[Path, Argument()] = Path("feat2vec.toml"),
     promote: Annotated[bool, Option(help="Serve the new model.")] = True,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print what the import would change, and stop.")
+    ] = False,
     force: ForceFlag = False,
     allow_shrink: Annotated[
-        bool, Option("--allow-shrink", help="Let the import delete over 10% of a table.")
+        bool, Option("--allow-shrink", help="Let a source lose over 10% of its rows.")
     ] = False,
     allow_schema_change: Annotated[
         bool, Option("--allow-schema-change", help="Let fields be removed or retyped.")
+    ] = False,
+    source_wins: Annotated[
+        bool, Option("--source-wins", help="Reset values written before the export.")
+    ] = False,
+    new_home: Annotated[
+        bool, Option("--new-home", help="Go on although the served model's home is lost.")
     ] = False,
     warm_start: Annotated[
         bool, Option("--warm-start", help="Continue from the served model.")
@@ -112,18 +121,19 @@ def train(
     checkpoint_seconds: Annotated[float, Option(min=0, help="Between checkpoints.")] = 60,
     device: Literal["auto", "cpu", "cuda"] = "cpu",
 ) -> None:
-    """Import the sources, train, evaluate, store and promote. Exits 3 if the model is worse.
+    """Import the sources, train, evaluate, store and promote. Exits 3 if a check refuses.
 
     On several processes: torchrun --nproc-per-node 2 -m feat2vec train
     """
     flags = dict(locals())
     is_distributed = "MASTER_ADDR" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
-    if is_distributed and int(os.environ["RANK"]):
+    del flags["dry_run"]
+    if not (is_distributed and int(os.environ["RANK"])):
+        (_dry_run if dry_run else _train)(_home(), is_distributed=is_distributed, **flags)
+    elif not dry_run:
         from feat2vec.model.training.worker_ranks import run_worker_rank
 
         run_worker_rank(device)
-    else:
-        _train(_home(), is_distributed=is_distributed, **flags)
 
 
 @app.command()
@@ -162,7 +172,13 @@ def evaluate(
     if test is None:
         report = opened.load(version).report
     else:
-        report = {"tasks": workflows.evaluate(opened, version, test, table)}
+        report = workflows.evaluate(opened, version, test, table)
+        if report["already_stored"]:
+            print(
+                f"warning: {report['already_stored']:,} of the {report['rows']:,} rows are stored "
+                "already. If the model was trained on them, these scores are too good",
+                file=sys.stderr,
+            )
     if as_json:
         print(json.dumps({"model": version} | report, indent=2))
         return
@@ -230,17 +246,17 @@ def promote(version: str, force: ForceFlag = False) -> None:
 
 @models.command()
 @_with_storage_flags
-def rollback() -> None:
+def rollback(force: ForceFlag = False) -> None:
     """Serve the model that was served before. Records stay as they are."""
     from feat2vec import workflows
 
-    print(f"serving {workflows.roll_back(_home())}")
+    print(f"serving {workflows.roll_back(_home(), force)}")
 
 
 @models.command()
 @_with_storage_flags
 def prune() -> None:
-    """Delete models older than the served one and the two before it."""
+    """Delete models older than the two before the served one, and copies of erased records."""
     from feat2vec import workflows
 
     pruned = workflows.prune(_home())
@@ -252,17 +268,23 @@ def _train(home: "Home", config: Path, **flags: Any) -> None:
 
     options = workflows.Options(**flags)
     with display.progress_bar() as progress:
-        model, changes, regressions = workflows.train(home, config, options, progress)
+        model, plan, refusal = workflows.train(home, config, options, progress)
     display.print_report(model.report)
     print(f"report: {home.models / model.version / 'report.html'}")
-    if regressions:
-        raise workflows.Refused(
-            f"{model.version} is not promoted, and nothing is imported: "
-            f"{'; '.join(regressions)}. --force overrides"
-        )
-    for name, (written, deleted) in changes.items():
-        print(f"imported {name}: {written:,} written, {deleted:,} deleted")
+    display.print_import(plan, "imported")
+    if refusal:
+        raise refusal
     print(f"{'promoted' if options.promote else 'stored, not promoted:'} {model.version}")
+
+
+def _dry_run(home: "Home", config: Path, **flags: Any) -> None:
+    from feat2vec import display, workflows
+
+    with display.progress_bar() as progress:
+        plan, refusal = workflows.dry_run(home, config, workflows.Options(**flags), progress)
+    display.print_import(plan, "would import")
+    if refusal:
+        raise refusal
 
 
 def _serve(settings: "ServerSettings") -> None:

@@ -14,6 +14,7 @@ from rich.table import Table
 from feat2vec.model.report.page import figure_tables, notes
 
 if TYPE_CHECKING:
+    from feat2vec.service.store.imports import Import
     from feat2vec.service.store.registry import Entry
 
 
@@ -43,10 +44,29 @@ def print_report(report: dict[str, Any]) -> None:
         print(note)
 
 
+def print_import(plan: "Import", verb: str) -> None:
+    for loss in plan.losses:
+        print(f"schema change: {loss}")
+    for name, table in plan.tables.items():
+        added, changed, deleted, differing, reset = table.counts
+        print(
+            f"{verb} {name}: {added + changed:,} written ({added:,} new, {changed:,} changed), "
+            f"{deleted:,} deleted"
+        )
+        if reset:
+            print(f"{name}: {reset:,} values written over HTTP are reset to the source's")
+        if differing:
+            print(
+                f"{name}: {differing:,} values written over HTTP differ from the source, and stay. "
+                "--source-wins resets those written before the export"
+            )
+
+
 def print_models(entries: Iterable["Entry"], served: str | None) -> None:
     rows = []
     for entry in entries:
-        status = "served before" if entry.promotion else "not promoted"
+        unpromoted = "refused" if entry.refused else "not promoted"
+        status = "served before" if entry.promotion else unpromoted
         values = [score["value"] for score in entry.scores.values()]
         rows.append(
             [
@@ -56,7 +76,7 @@ def print_models(entries: Iterable["Entry"], served: str | None) -> None:
                 f"{sum(values) / len(values):.3f}" if values else "",
             ]
         )
-    _print_table(["model", "status", "trained", "mean score"], rows)
+    _print_table(["model", "status", "trained", "mean lead"], rows)
 
 
 def _print_table(header: list[str], rows: list[list[str]]) -> None:

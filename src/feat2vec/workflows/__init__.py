@@ -4,11 +4,12 @@ from feat2vec.workflows.errors import Refused
 from feat2vec.workflows.evaluation import evaluate
 from feat2vec.workflows.promotion import promote, roll_back, served_version
 from feat2vec.workflows.pruning import prune
-from feat2vec.workflows.training import Options, train
+from feat2vec.workflows.training import Options, dry_run, train
 
 __all__ = [
     "Options",
     "Refused",
+    "dry_run",
     "evaluate",
     "promote",
     "prune",

@@ -3,11 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from feat2vec.model.sources import read_table
 from feat2vec.service.store.home import Home
 
 
-def evaluate(home: Home, version: str, test: Path, table: str | None) -> list[dict[str, Any]]:
+def evaluate(home: Home, version: str, test: Path, table: str | None) -> dict[str, Any]:
+    """The report's `tasks`, and how many of the file's `rows` are `already_stored`: the model has
+    probably been trained on those."""
     model = home.load(version)
     tables = model.schema.tables
     if table is None:
@@ -20,4 +24,8 @@ def evaluate(home: Home, version: str, test: Path, table: str | None) -> list[di
 
     from feat2vec.model import evaluation
 
-    return evaluation.evaluate(model, catalogue, name, rows)
+    return {
+        "tasks": evaluation.evaluate(model, catalogue, name, rows),
+        "rows": len(rows),
+        "already_stored": int(np.isin(rows.keys.hashes, catalogue[name].keys.hashes).sum()),
+    }

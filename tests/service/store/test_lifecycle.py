@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import re
 import shutil
 import signal
@@ -16,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from feat2vec import workflows
-from feat2vec.model.errors import BadInput
+from feat2vec.model.errors import BadInput, Unavailable
 from feat2vec.service.store.registry import Registry
 from tests import data
 from tests.programs import Site, eventually
@@ -37,6 +36,15 @@ promote = registry.promote
 registry.promote = lambda *arguments: (promote(*arguments), progress("commit"))
 options = workflows.Options(force=True)
 workflows.train(StorageSettings().open(), pathlib.Path("feat2vec.toml"), options, progress)
+"""
+TRAINER_OF_AN_APPROXIMATE_INDEX = """
+import sys
+from feat2vec import cli
+from feat2vec.service.index import ann
+
+ann.MAX_EXACT_ROWS = 2000
+cli.app(["train"], standalone_mode=False)
+print({"faiss", "torch"} & sys.modules.keys())
 """
 
 
@@ -231,24 +239,42 @@ def test_an_import_without_promotion_reaches_the_served_model(sqlite_site):
     assert served(server) == first and server.ids(id="i300")
 
 
-def test_a_clearly_worse_model_is_refused_and_its_import_too(sqlite_site):
-    site = sqlite_site
-    first = site.fill(model="").train()
-    brands = [item["brand"] for item in data.items()]
-    random.Random(0).shuffle(brands)
-    site.fill([item | {"brand": brand} for item, brand in zip(data.items(), brands)], model="")
-    assert "items.brand fell from" in site.run("train", status=3)
-    assert site.home.catalogue.get("items", "i0")["brand"] == data.item(0)["brand"]
-    listed = json.loads(site.run("models", "list", "--json"))
-    assert [(entry["version"] == first, entry["served"]) for entry in listed] == [
-        (True, True),
-        (False, False),
-    ]
-    site.run("models", "promote", listed[1]["version"], status=3)
-    site.run("models", "promote", listed[1]["version"], "--force")
-    site.run("models", "rollback")
-    site.fill([item | {"brand": None} for item in data.items()], model="")
-    assert "items.brand fell from" in site.run("train", status=3)
+def test_train_fails_if_a_worker_does_not_take_the_model(sqlite_site, monkeypatch):
+    site = sqlite_site.fill(data.items(30))
+    server = site.serve(until="/healthz")
+    for _ in ("without a model", "with the one before"):
+        with monkeypatch.context() as patch, paused(server.process.pid):
+            patch.setattr(workflows.promotion, "SWAP_TIMEOUT_SECONDS", 0.2)
+            with pytest.raises(Unavailable, match="a worker of this host has not taken the model"):
+                site.train()
+        workflows.promotion.finish_switch(site.home)
+        assert served(server) == workflows.served_version(site.home)
+
+
+def test_another_home_on_the_same_database_is_refused(tmp_path, postgres):
+    database = postgres.new_database()
+    site, other = (Site(tmp_path, database, home) for home in ("home", "other"))
+    try:
+        first = site.fill(data.items(30)).train()
+        assert f"serves the model {first}, which is not in" in other.run(
+            "train", "--force", status=2
+        )
+        with pytest.raises(BadInput, match="--new-home"):
+            workflows.prune(other.home)
+        assert workflows.served_version(site.home) == first
+        assert other.train(new_home=True) == workflows.served_version(site.home)
+    finally:
+        site.close()
+        other.close()
+
+
+def test_training_never_loads_faiss_beside_torch(sqlite_site):
+    """On macOS their two OpenMP libraries crash in one process."""
+    site = sqlite_site.fill(data.items(2001), model="epochs = 1")
+    command = [sys.executable, "-c", TRAINER_OF_AN_APPROXIMATE_INDEX]
+    output = subprocess.check_output(command, cwd=site.folder, env=site.environment, text=True)
+    assert output.splitlines()[-1] == "{'torch'}"
+    assert list(site.home.indexes.glob("*/*/*.lists"))
 
 
 def test_fields_come_and_go_and_every_model_still_reads_the_records(sqlite_site):
@@ -282,12 +308,18 @@ def test_tables_come_and_go_around_rollbacks(sqlite_site):
     site.train(force=True)
     site.fill(likes=[{"who": like["user"], "item": like["item"]} for like in data.likes()])
     config.write_text(config.read_text().replace("{ user =", "{ who ="))
+    with pytest.raises(BadInput, match="the served model cannot serve this import"):
+        site.train(promote=False, allow_schema_change=True)
     site.train(force=True, allow_schema_change=True)
-    workflows.roll_back(site.home)
+    with pytest.raises(BadInput, match=r"cannot serve .* likes are keyed differently"):
+        workflows.roll_back(site.home)
+    workflows.roll_back(site.home, force=True)
     assert len(server.ids(table="users", id="u1", target="items", k=1000)) == 300 - 12
 
-    site.fill().train(force=True, allow_schema_change=True)
-    workflows.roll_back(site.home)
+    last = site.fill().train(force=True, allow_schema_change=True)
+    assert "the table users is removed" in site.run("models", "rollback", status=2)
+    assert served(server) == last
+    site.run("models", "rollback", "--force")
     server.put({"user": "u1", "item": "i1"}, table="likes")
     with pytest.raises(BadInput, match="the table likes is removed"):
         site.train(force=True)

@@ -1,0 +1,44 @@
+"""The model check: holds back a model whose lead over its own baseline has clearly fallen."""
+
+from collections.abc import Mapping
+from math import hypot
+
+from feat2vec.service.store.registry import Registry, Scores
+from feat2vec.workflows.errors import Refused
+
+MAX_RELATIVE_DROP, MAX_STANDARD_ERRORS, MAX_DROP = 0.2, 3.0, 0.01
+"""A lead has fallen only if it drops by more than all of these limits."""
+
+Score = Mapping[str, float]
+
+
+def regressions(models: Registry, scores: Scores) -> list[str]:
+    """The tasks at which these scores are clearly worse than the served model's."""
+    found = []
+    for served in models.history()[:1]:
+        for task in sorted(served.scores.keys() & scores.keys()):
+            old, new = served.scores[task], scores[task]
+            # Release 0.1 stored no leads, and measured its tasks in other ways.
+            if "baseline" in old and "baseline" in new and has_fallen(old, new):
+                found.append(f"{task} fell from {old['value']:.3f} to {new['value']:.3f}")
+    return found
+
+
+def has_fallen(old: Score, new: Score) -> bool:
+    """Among more items every method scores less, so a lead may shrink as far as its baseline did.
+    But noise lowers the baseline too, so the lead must not vanish."""
+    scale = 1.0
+    if old["baseline"] > 0 and new["value"] > 2 * new["error"]:
+        lowest = max(new["baseline"] - new["baseline_error"], 0)
+        scale = min(lowest / (old["baseline"] + old["baseline_error"]), 1)
+    expected = scale * old["value"]
+    noise = MAX_STANDARD_ERRORS * hypot(scale * old["error"], new["error"])
+    return expected - new["value"] > max(MAX_RELATIVE_DROP * abs(expected), noise, MAX_DROP)
+
+
+def refusal(version: str, fallen: list[str]) -> Refused:
+    return Refused(
+        f"the model check refused {version}, so the served model stays, with the present records. "
+        f"Lead over the baseline: {'; '.join(fallen)}. Look for the cause in its report, or serve "
+        f"it anyway with `feat2vec models promote {version} --force`"
+    )
