@@ -24,7 +24,9 @@ def task(
     baseline: AnyArray | None = None,
 ) -> Task:
     """One task's entry in the report. `skill` is the model's score on each example, and `baseline`
-    that of guessing, unless it is about zero. The model check compares the lead of the first."""
+    that of guessing, unless it is about zero. The model check compares the lead of the first.
+    `lead_errors` are the standard errors of its lead over each method in the first metric."""
+    first = {method: next(iter(figures.values())) for method, figures in methods.items()}
     baseline = np.zeros(len(skill)) if baseline is None else baseline
     score = (*_mean_and_error(skill - baseline), *_mean_and_error(baseline))
     return {
@@ -36,6 +38,11 @@ def task(
             for method, figures in methods.items()
         },
         "score": dict(zip(("value", "error", "baseline", "baseline_error"), score)),
+        "lead_errors": {
+            method: _mean_and_error(np.subtract(first[MODEL], own, dtype=float))[1]
+            for method, own in first.items()
+            if method != MODEL
+        },
     }
 
 
