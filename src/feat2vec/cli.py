@@ -34,6 +34,9 @@ def _keep_storage_flags(
     *,
     home: Annotated[Path | None, Option(help="Where state lives.  [default: .feat2vec]")] = None,
     database_url: Annotated[str | None, Option(help="PostgreSQL, in place of SQLite.")] = None,
+    database_schema: Annotated[
+        str | None, Option(help="This project's, in PostgreSQL.  [default: feat2vec]")
+    ] = None,
     bucket_url: Annotated[str | None, Option(help="Shared models: s3://name/folder.")] = None,
 ) -> None:
     _storage.update({name: value for name, value in locals().items() if value is not None})
