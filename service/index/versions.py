@@ -172,7 +172,9 @@ def remove_outdated(home: Home) -> None:
         folders = {
             home.indexes / v / name for v, name in home.bucket.subfolders("indexes") if v <= last
         }
-        present = (f for f in folders if f.parent.name == state.served and _is_usable(home, f, state))
+        present = (
+            f for f in folders if f.parent.name == state.served and _is_usable(home, f, state)
+        )
         for folder in folders - {max(present, key=revision_of, default=None)}:
             home.bucket.remove(f"indexes/{folder.parent.name}/{folder.name}")
 

@@ -79,10 +79,10 @@ def _switching_to(home: Home, version: str, force: bool) -> Iterator[None]:
         )
     home.upload(home.models / version)
     folder = versions.rebuild(home, version, min_revision=home.catalogue.state().revision)
-    with locked(folder, shared=True):
+    with locked(folder, shared=True):  # a worker that has just compacted would delete it
         home.upload(folder)
         yield
-    finish_switch(home)
+        finish_switch(home)
 
 
 def finish_switch(home: Home) -> None:

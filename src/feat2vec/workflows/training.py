@@ -90,12 +90,12 @@ def train(home: Home, config: Path, options: Options, progress: Progress) -> Tra
         # A worse model is better than one that can no longer serve.
         is_refused = bool(fallen) and not _unservable(home, plan)
         superseded = [entry for entry in models.entries() if entry.refused]
-        _store(home, model, plan, revision, options.promote, is_refused, progress)
-        for path in (home.checkpoint, home.checkpoint_revision):
-            path.unlink(missing_ok=True)
-        with suppress(Unavailable):  # the import has arrived; the next run retries this
-            remove_models(home, superseded)
-    finish_switch(home)
+        with _stored(home, model, plan, revision, options.promote, is_refused, progress):
+            for path in (home.checkpoint, home.checkpoint_revision):
+                path.unlink(missing_ok=True)
+            with suppress(Unavailable):  # the import has arrived; the next run retries this
+                remove_models(home, superseded)
+            finish_switch(home)
     return Trained(model, plan, model_check.refusal(model.version, fallen) if is_refused else None)
 
 
@@ -139,7 +139,8 @@ def _training_revision(home: Home, plan: Import, resume: bool) -> int:
     return plan.start.revision
 
 
-def _store(
+@contextmanager
+def _stored(
     home: Home,
     model: TrainedModel,
     plan: Import,
@@ -147,8 +148,9 @@ def _store(
     promote: bool,
     is_refused: bool,
     progress: Progress,
-) -> None:
-    """Saves the model, indexes the import for the model that will serve it, and commits."""
+) -> Iterator[None]:
+    """Saves the model, indexes the import for the model that will serve it, and commits. Holds
+    that index until the block ends, as a worker that has just compacted would delete it."""
     marker = home.models / f".{model.version}.unregistered"
     marker.touch()
     progress("saving", 0, 1)
@@ -156,35 +158,40 @@ def _store(
     home.upload(home.models / model.version)
     is_promoted = promote and not is_refused
     serving = model.version if is_promoted else home.catalogue.state().served
-    with versions.build_lock(home, serving or model.version):
-        progress("indexing", 0, 1)
-        if is_promoted:
-            _add_index(home, model, plan, plan.dataset, home.catalogue.erased(revision))
-        elif serving:
-            _index_for_served_model(home, home.load(serving), plan)
-        progress("importing", 0, 1)
-        with plan.committing(home.database) as connection:
-            registry.register(connection, model, revision, is_refused)
+    with ExitStack() as held:
+        with versions.build_lock(home, serving or model.version):
+            progress("indexing", 0, 1)
             if is_promoted:
-                registry.promote(connection, model.version)
-    marker.unlink()
+                index = _add_index(home, model, plan, plan.dataset, home.catalogue.erased(revision))
+            elif serving:
+                index = _index_for_served_model(home, home.load(serving), plan)
+            if serving:
+                held.enter_context(locked(index, shared=True))
+            progress("importing", 0, 1)
+            with plan.committing(home.database) as connection:
+                registry.register(connection, model, revision, is_refused)
+                if is_promoted:
+                    registry.promote(connection, model.version)
+        marker.unlink()
+        yield
 
 
-def _index_for_served_model(home: Home, served: TrainedModel, plan: Import) -> None:
+def _index_for_served_model(home: Home, served: TrainedModel, plan: Import) -> Path:
     if erased := erasure.erased_since_training(home, served.version):
         plan.id = secrets.token_hex(6)  # every host then drops its index, which may hold them
     dataset = {}
     for name, table in versions.indexed_tables(served, plan.schema).items():
         keyed = plan.dataset[name].keyed() if name in plan.dataset else ()
         dataset[name] = Rows.of(table, ((key, reread(table, record)) for key, record in keyed))
-    _add_index(home, served, plan, dataset, erased)
+    return _add_index(home, served, plan, dataset, erased)
 
 
 def _add_index(
     home: Home, model: TrainedModel, plan: Import, dataset: Dataset, erased: list[tuple[str, str]]
-) -> None:
+) -> Path:
     state = plan.start._replace(import_id=plan.id)
-    home.upload(versions.add(home, model, plan.schema, dataset, state, erased))
+    home.upload(folder := versions.add(home, model, plan.schema, dataset, state, erased))
+    return folder
 
 
 @contextmanager
