@@ -118,6 +118,7 @@ class RankingEvaluator:
             name = f"{' and '.join(self._group.tables)}: {kind}"
             skill, baseline = (figures[method]["ndcg10"] for method in (MODEL, popularity))
             tasks.append(task(name, about, figures, skill, baseline))
+            tasks[-1]["score"]["candidates"] = int(cases.candidates.sum())
         return tasks
 
     def _with_half_life(self, cases: Cases) -> RecommenderSettings:

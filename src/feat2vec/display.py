@@ -54,12 +54,16 @@ def print_import(plan: "Import", verb: str) -> None:
             f"{deleted:,} deleted"
         )
         if reset:
-            print(f"{name}: {reset:,} values written over HTTP are reset to the source's")
+            print(f"{name}: --source-wins resets {_written_values(reset)}")
         if differing:
             print(
-                f"{name}: {differing:,} values written over HTTP differ from the source, and stay. "
+                f"{name}: keeping {_written_values(differing)} differing from the source; "
                 "--source-wins resets those written before the export"
             )
+
+
+def _written_values(count: int) -> str:
+    return f"{count:,} written value{'' if count == 1 else 's'}"
 
 
 def print_models(entries: Iterable["Entry"], served: str | None) -> None:

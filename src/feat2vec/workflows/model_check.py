@@ -25,12 +25,14 @@ def regressions(models: Registry, scores: Scores) -> list[str]:
 
 
 def has_fallen(old: Score, new: Score) -> bool:
-    """Among more items every method scores less, so a lead may shrink as far as its baseline did.
-    But noise lowers the baseline too, so the lead must not vanish."""
+    """Among more items every method scores less, so a lead may shrink as far as its baseline did, or
+    as the candidates grew. But noise lowers the baseline too, so the lead must not vanish."""
     scale = 1.0
-    if old["baseline"] > 0 and new["value"] > 2 * new["error"]:
-        lowest = max(new["baseline"] - new["baseline_error"], 0)
-        scale = min(lowest / (old["baseline"] + old["baseline_error"]), 1)
+    if new["value"] > 2 * new["error"]:
+        scale = min(old.get("candidates", 1) / new.get("candidates", 1), 1)
+        if old["baseline"] > 0:
+            lowest = max(new["baseline"] - new["baseline_error"], 0)
+            scale = min(lowest / (old["baseline"] + old["baseline_error"]), scale)
     expected = scale * old["value"]
     noise = MAX_STANDARD_ERRORS * hypot(scale * old["error"], new["error"])
     return expected - new["value"] > max(MAX_RELATIVE_DROP * abs(expected), noise, MAX_DROP)

@@ -255,8 +255,8 @@ def test_a_dry_run_prints_the_changes_and_makes_none(shop):
     write_items(shop, [data.item(2) | {"price": 1}, *map(data.item, range(3, 303))])
     output = shop.run("train", "--dry-run")
     assert "would import items: 4 written (3 new, 1 changed), 2 deleted" in output
-    assert "items: 1 values written over HTTP differ from the source" in output
-    assert "items: 1 values written over HTTP are reset" in shop.run(
+    assert "items: keeping 1 written value differing from the source" in output
+    assert "items: --source-wins resets 1 written value" in shop.run(
         "train", "--dry-run", "--source-wins"
     )
     write_items(shop, data.items(60))
@@ -318,6 +318,7 @@ def score(value, baseline, error=0.005):
         (score(0.2, 0.1), score(0.1, 0.05), False),
         (score(0.2, 0.1), score(0.02, 0.01), False),
         (score(0.2, 0.1), score(0.1, 0.1), True),
+        (score(0.2, 0.1) | {"candidates": 300}, score(0.1, 0.1) | {"candidates": 600}, False),
         (score(0.2, 0.1), score(0, 0.01), True),
         (score(0.2, 0.1, error=0.05), score(0.1, 0.1, error=0.05), False),
         (score(0.8, 0), score(0.7, 0), False),
