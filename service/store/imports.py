@@ -18,7 +18,7 @@ from feat2vec.model.schema import Schema
 from feat2vec.model.sources import Sources, referenced_rows
 from feat2vec.model.sources.exported import Exported
 from feat2vec.service.store import erased_interactions, schema_changes, staging, timeline
-from feat2vec.service.store.catalogue import Catalogue, State
+from feat2vec.service.store.catalogue import Catalogue, State, read_state
 from feat2vec.service.store.database import Database
 from feat2vec.service.store.interactions import MARKER_SUFFIX, overtaken
 from feat2vec.service.store.row_merge import RowMerge
@@ -78,12 +78,14 @@ class Import:
         for name, rows in self._changes():
             stage.add(name, rows)
         stage.analyze()
-        since, stage.pace.size = self.start.revision, staging.FIRST_BATCH
+        since, newest, stage.pace.size = self.start.revision, None, staging.MIN_BATCH
         while True:
             with stage.writing() as connection:
-                following = sa.select(records.c.revision).where(records.c.revision > since)
-                last = connection.scalar(
-                    following.order_by("revision").offset(stage.pace.size).limit(1)
+                # A batch grows by what came since the last one, so writers cannot stay ahead.
+                size = stage.pace.size + (0 if newest is None else _count_after(connection, newest))
+                last, newest = (
+                    _nth_revision(connection, since, size),
+                    read_state(connection).revision,
                 )
                 self._stage_writes(connection, _written(connection, since, last))
                 if last is None:
@@ -163,6 +165,17 @@ def _keys_of_other_tables(connection: sa.Connection, schema: Schema) -> dict[str
             keys = sa.select(c.key).where(c.table_name == name).execution_options(yield_per=10_000)
             found[name] = Column.of(connection.scalars(keys))
     return found
+
+
+def _count_after(connection: sa.Connection, revision: int) -> int:
+    query = sa.select(sa.func.count()).where(records.c.revision > revision)
+    return connection.execute(query).scalar_one()
+
+
+def _nth_revision(connection: sa.Connection, since: int, n: int) -> int | None:
+    """That of the row which was written so many rows after `since`."""
+    following = sa.select(records.c.revision).where(records.c.revision > since)
+    return connection.execute(following.order_by("revision").offset(n).limit(1)).scalar()
 
 
 def _written(connection: sa.Connection, since: int, last: int | None) -> dict[str, list[Row]]:

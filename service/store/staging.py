@@ -24,7 +24,7 @@ from feat2vec.service.store.tables import records, staged, state
 Condition = sa.ColumnElement[bool]
 
 BATCH_SECONDS = 0.5
-FIRST_BATCH, MAX_BATCH = 200, 50_000
+MIN_BATCH, MAX_BATCH = 200, 50_000
 PAUSE_SECONDS = 0.15
 """SQLite has no queue of writers: one that waits tries again every 0.1 s."""
 
@@ -44,7 +44,7 @@ class Pace:
     """Sizes batches by the time that the last one held the write lock, and leaves gaps."""
 
     def __init__(self, database: Database) -> None:
-        self.size = FIRST_BATCH
+        self.size = MIN_BATCH
         self._database, self._next_start = database, 0.0
 
     @contextmanager
@@ -55,7 +55,7 @@ class Pace:
             yield connection
         held = time.monotonic() - started
         growth = BATCH_SECONDS / max(held, BATCH_SECONDS / 2)
-        self.size = min(max(int(self.size * growth), 1), MAX_BATCH)
+        self.size = min(max(int(self.size * growth), MIN_BATCH), MAX_BATCH)
         self._next_start = time.monotonic() + min(held, PAUSE_SECONDS)
 
 
@@ -79,7 +79,7 @@ class Staging:
         _drain(self._database, state.c.staged_for == self._token, _delete)
 
     def add(self, name: str, rows: Iterable[Sequence[Any]]) -> None:
-        remaining, self.pace.size = iter(rows), FIRST_BATCH
+        remaining, self.pace.size = iter(rows), MIN_BATCH
         while batch := list(islice(remaining, self.pace.size)):
             with self.writing() as connection:
                 upsert(connection, staged, name, batch)
@@ -152,6 +152,6 @@ def _drain(
             last = connection.scalar(following.order_by(c.key).offset(pace.size).limit(1))
             take(connection, name, (c.key > after) & (sa.true() if last is None else c.key <= last))
         if last is None:  # the next table's rows may be far larger
-            pace.size, name = FIRST_BATCH, None
+            pace.size, name = MIN_BATCH, None
         else:
             after = last

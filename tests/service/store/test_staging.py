@@ -13,7 +13,7 @@ from tests.service.store.store import Store, export, row
 
 @pytest.fixture
 def store(site, monkeypatch):
-    for limit in ("FIRST_BATCH", "MAX_BATCH"):
+    for limit in ("MIN_BATCH", "MAX_BATCH"):
         monkeypatch.setattr(staging, limit, 20)
     return Store(site)
 
@@ -59,6 +59,19 @@ def test_readers_see_all_or_none_and_writes_go_on(store):
     assert seen == [{1}] * before + [{2}] * (len(seen) - before) and 8 < before < len(seen) - 5
     assert prices(store) == {2}
     assert {store.get(f"i{59 - step}")["brand"] for step in range(len(seen))} == {"written"}
+
+
+def test_an_import_ends_although_more_than_a_batch_is_written_between_its_transactions(store):
+    store.apply(plan_prices(store, 1))
+
+    def write(step):
+        assert step < 150
+        if store.catalogue.state().import_id != plan.id:
+            for key in ("i1", "i2", "i3"):
+                store.put("plays", *(row("u", key, 100 * step + n) for n in range(11)))
+
+    commit(store, plan := plan_prices(store, 2), write)
+    assert prices(store) == {2}
 
 
 @pytest.mark.parametrize(("last_step", "expected"), [(5, 1), (15, 2)])
