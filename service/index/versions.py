@@ -4,6 +4,7 @@ An index version is a folder of index files, `indexes/MODEL/IMPORT-STAMP-REVISIO
 writes reach workers through the change feed; an import reaches them only as a new index version.
 """
 
+import glob
 import logging.config
 import os
 import shutil
@@ -32,7 +33,13 @@ from feat2vec.service.store.registry import Registry
 
 def list_versions(home: Home, version: str = "*") -> list[Path]:
     """The index versions of one model (by default, of all), oldest first."""
-    return sorted(home.indexes.glob(f"{version}/[!.]*-*"), key=revision_of)
+    return sorted(_matches(home.indexes, f"{version}/[!.]*-*"), key=revision_of)
+
+
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    """Unlike `Path.glob`, it does not fail if another process deletes a folder meanwhile."""
+    names = glob.glob(pattern, root_dir=folder, include_hidden=True)  # noqa: PTH207
+    return [folder / name for name in names]
 
 
 def revision_of(folder: Path) -> int:
@@ -181,7 +188,7 @@ def remove_outdated(home: Home) -> None:
 
 def _remove_unused(indexes: Path, before: int) -> bool:
     is_done = True
-    for folder in list(indexes.glob("*/*")):
+    for folder in _matches(indexes, "*/*"):
         try:
             if folder.stat().st_mtime_ns < before:
                 with locked(folder.parent, wait=False), locked(folder, wait=False):

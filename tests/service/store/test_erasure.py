@@ -1,6 +1,9 @@
 """Promise 8: a deleted record leaves every answer at once, and every file after a night."""
 
+import os
 import tarfile
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -109,11 +112,10 @@ def test_a_resumed_run_does_not_bring_back_what_was_deleted_since(sqlite_site):
 def holders(text, *folders):
     """The files that hold these bytes anywhere."""
     found = []
-    for path in (path for folder in folders for path in folder.rglob("*")):
-        try:
-            found += [path] * (path.is_file() and text in path.read_bytes())
-        except FileNotFoundError:  # a worker removed it meanwhile
-            continue
+    for parent, _, names in chain.from_iterable(map(os.walk, folders)):
+        for path in (Path(parent, name) for name in names):
+            with suppress(FileNotFoundError):  # a worker removed it meanwhile
+                found += [path] * (text in path.read_bytes())
     return found
 
 
