@@ -3,6 +3,7 @@
 import asyncio
 import resource
 from operator import attrgetter
+from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -14,6 +15,29 @@ CONNECTIONS_SHARE = 0.8
 """Of the limit on open files. The rest is for the database and the index."""
 
 
+class _Corked:
+    """A transport that sends an answer's head and body together. A load balancer that has passed
+    on the head can no longer retry, should this process be killed before the body."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.is_closing = transport, transport.is_closing
+        self._parts: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        self._parts.append(data)
+        if data.startswith(b"HTTP/1.1 100 "):  # the client waits for this to send its body
+            self.flush()
+
+    def flush(self) -> None:
+        if self._parts:
+            parts, self._parts = self._parts, []
+            self._transport.writelines(parts)
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+
 class Connection(HttpToolsProtocol):
     """uvicorn itself only times out a connection that is idle after an answer."""
 
@@ -21,7 +45,7 @@ class Connection(HttpToolsProtocol):
         self._make_room()
         super().connection_made(transport)
         self._received = self._unsent = self._stalled_checks = self._requests = 0
-        self._opened_at = self.loop.time()
+        self._opened_at, self._corked = self.loop.time(), _Corked(transport)
         self._timer = self.loop.call_later(CHECK_SECONDS, self._check)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -32,7 +56,12 @@ class Connection(HttpToolsProtocol):
         self._received += len(data)
         super().data_received(data)
 
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        self.cycle.transport = cast(asyncio.Transport, self._corked)
+
     def on_response_complete(self) -> None:
+        self._corked.flush()
         self._requests += 1
         super().on_response_complete()
 

@@ -133,6 +133,18 @@ def test_workers_and_compactions_end_with_the_server(sqlite_site, workers, how):
         connect(server)
 
 
+def test_an_answer_leaves_in_one_piece_so_that_a_kill_cannot_split_it(shop):
+    whole = request('{"id": "i1"}', "Expect: 100-continue")
+    head, body = whole.split(b"{")
+    with connect(shop) as client:
+        for _ in range(100):
+            client.sendall(head)
+            assert client.recv(1 << 16) == b"HTTP/1.1 100 Continue\r\n\r\n"
+            client.sendall(b"{" + body)
+            assert len(json.loads(client.recv(1 << 16).partition(b"\r\n\r\n")[2])["results"]) == 10
+    assert shop.http.head("/healthz").status_code == 200
+
+
 def test_the_balancer_refuses_a_large_body_before_it_arrives(shop, tmp_path):
     path, too_large = "/tables/items/records", (16 << 20) + 1
     with balancer(tmp_path, [shop]) as url:
