@@ -241,6 +241,12 @@ class Postgres:
             connection.execute(f"CREATE DATABASE test{self._count}")
         return f"{server}/test{self._count}"
 
+    def drop(self, url):
+        """Files that have not reached the disk yet are much quicker to delete."""
+        server, _, name = url.rpartition("/")
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
     def dump(self, url, path, *flags):
         command = [self.programs / "pg_dump", "--no-owner", *flags, "--file", path, url]
         subprocess.run(command, check=True)

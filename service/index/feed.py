@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from feat2vec.model.errors import Unavailable
 from feat2vec.service.index.snapshot import Snapshot
-from feat2vec.service.store import timeline
-from feat2vec.service.store.catalogue import Change, State, read_changes, read_state
+from feat2vec.service.store.catalogue import Change, State
 from feat2vec.service.store.database import REQUEST_TIMEOUTS
 from feat2vec.service.store.home import Home
 from feat2vec.service.store.relay import LOADING, Relay
 from feat2vec.service.store.shared_revision import SharedRevision, epoch_of, position, revision_of
+from feat2vec.service.store.timeline import Diverged
 
 SILENCE_SECONDS = 1.0
 """Once the database has not answered for this long, the relay stands in for it."""
@@ -27,17 +27,11 @@ REBUILD_SECONDS = 20.0
 log = logging.getLogger("feat2vec")
 
 
-class Diverged(Unavailable):
-    """A restore or a failover has lost writes that a snapshot holds."""
-
-
 class _Read(NamedTuple):
     began_at: float
     state: State
     changes: list[Change]
     position: int
-    stamp: str
-    """Taken after the changes, of which some may be newer than the state."""
 
 
 class Feed:
@@ -100,14 +94,15 @@ class Feed:
         read = self._read(snapshot.revision, [stamp])
         snapshot = _after(snapshot, read)
         with self._turn_to_read():
-            read = self._read(snapshot.revision, {read.stamp} | self._stamps)
+            read = self._read(snapshot.revision, {read.state.stamp} | self._stamps)
             snapshot = _after(snapshot, read)
             # The new snapshot may be ahead of the relay's batches, which would leave a gap.
             positions = self.relay.positions() if self.relay else []
             if peers := [at for at in positions if epoch_of(at) == epoch_of(read.position)]:
-                self._read_and_relay(revision_of(min(peers)), [read.stamp])
+                self._read_and_relay(revision_of(min(peers)), [read.state.stamp])
             with self._applying:
-                self.snapshot, self.position, self._stamps = snapshot, read.position, {read.stamp}
+                self.snapshot, self.position = snapshot, read.position
+                self._stamps = {read.state.stamp}
                 self.state, self.read_at, self.has_diverged = read.state, read.began_at, False
 
     def follow_relay(self) -> None:
@@ -134,7 +129,7 @@ class Feed:
             # The relay may have brought later changes during the read.
             if self.snapshot.revision <= read.state.revision:
                 self.snapshot, self.position = _after(self.snapshot, read), read.position
-            self._stamps = (self._stamps - checked) | {read.stamp}
+            self._stamps = (self._stamps - checked) | {read.state.stamp}
         self.state, self.read_at = read.state, read.began_at
 
     def _diverge(self) -> None:
@@ -156,26 +151,18 @@ class Feed:
         read = self._read(since, stamps)
         if self.relay and read.state.revision > since:
             start = position(epoch_of(read.position), since)
-            self.relay.add(start, read.position, read.stamp, read.changes)
+            self.relay.add(start, read.position, read.state.stamp, read.changes)
         return read
 
     def _read(self, since: int, stamps: Collection[str]) -> _Read:
         """The changes after a revision. Raises `Diverged` unless the database holds the stamps."""
         began_at = time.monotonic()
         epoch, acknowledged = self._shared.epoch(), self._shared.acknowledged()
-        with self._home.database.reading() as connection:
-            state = read_state(connection)
-            changes = read_changes(connection, since) if state.revision > since else []
-            newest = state.stamp
-            for stamp in stamps:
-                if state.revision != since or stamp != state.stamp:
-                    newest = timeline.successor(connection, stamp) or ""
-                if not newest:
-                    raise Diverged("the database has lost writes, as after a restore or failover")
+        state, changes = self._home.catalogue.changes(since, stamps)
         if position(epoch, state.revision) < acknowledged:  # lost before this worker had read it
             self._shared.end_epoch(epoch)
             return self._read(since, stamps)
-        return _Read(began_at, state, changes, position(epoch, state.revision), newest)
+        return _Read(began_at, state, changes, position(epoch, state.revision))
 
 
 def _after(snapshot: Snapshot, read: _Read) -> Snapshot:

@@ -100,7 +100,7 @@ class Follower:
             self.current_at = self._feed.read_at
 
     def _follow_served_model(self) -> None:
-        if (state := self._feed.state) is None:
+        if (state := self._feed.state) is None or self._has_poll_failed:
             return
         if state.served is None:
             self.problem = NO_MODEL

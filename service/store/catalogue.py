@@ -1,7 +1,7 @@
 """Records in SQL, the source of truth: writes, reads and the change feed."""
 
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -75,13 +75,20 @@ class Catalogue:
             text = connection.scalar(sa.select(state.c.schema))
         return None if text is None else Schema.model_validate_json(text)
 
-    def changes(self, since: int) -> tuple[State, list[Change]]:
+    def changes(self, since: int, stamps: Iterable[str] = ()) -> tuple[State, list[Change]]:
         """The change feed: the current value of each record written over HTTP after `since`, in
-        the order of writing. A change may be newer than the returned state, and is then returned
-        again by the next call."""
+        the order of writing. A change may be newer than the returned revision, and is then returned
+        again by the next call. Given the stamps of earlier calls, it raises `Diverged` if one is
+        lost, and the returned stamp covers the newer changes too."""
         with self.database.reading() as connection:
             now = read_state(connection)
-            return now, [] if now.revision == since else read_changes(connection, since)
+            changes = read_changes(connection, since) if now.revision > since else []
+            for stamp in stamps:
+                if changes or stamp != now.stamp:
+                    if (newest := timeline.successor(connection, stamp)) is None:
+                        raise timeline.Diverged("the database has lost writes, as after a restore")
+                    now = now._replace(stamp=newest)
+        return now, changes
 
     def erased(self, since: int) -> list[tuple[str, str]]:
         """The table and id of each record whose last DELETE came after this revision, whatever has

@@ -8,6 +8,7 @@ import secrets
 
 import sqlalchemy as sa
 
+from feat2vec.model.errors import Unavailable
 from feat2vec.service.store.tables import stamps, state
 
 KEPT = 1_000_000
@@ -17,6 +18,10 @@ _ADD = sa.text(
     "INSERT INTO stamps (slot, stamp) VALUES (:slot, :stamp)"
     " ON CONFLICT (slot) DO UPDATE SET stamp = excluded.stamp"
 )
+
+
+class Diverged(Unavailable):
+    """A restore or a failover has lost writes that the caller has seen."""
 
 
 def _stamp_of(revision: sa.ColumnElement[int]) -> sa.ColumnElement[str]:

@@ -46,7 +46,9 @@ def contents(url, schema):
 
 @pytest.fixture
 def url(postgres):
-    return postgres.new_database()
+    made = postgres.new_database()
+    yield made
+    postgres.drop(made)
 
 
 @pytest.fixture

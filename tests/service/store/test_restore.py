@@ -39,8 +39,8 @@ def write(site, *numbers):
     """As another host would: one revision for each."""
     catalogue = site.home.catalogue
     for number in numbers:
-        revision = catalogue.put("items", catalogue.schema().tables["items"], [data.item(number)])
-    return revision
+        catalogue.put("items", catalogue.schema().tables["items"], [data.item(number)])
+    return catalogue.state().revision
 
 
 def written(server, **options):
