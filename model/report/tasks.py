@@ -16,23 +16,40 @@ Figures = dict[str, AnyArray]
 Task = dict[str, Any]
 
 
-def task(name: str, about: str, methods: dict[str, Figures], skill: AnyArray) -> Task:
-    """One task's entry in the report. `skill` is the model's score on each example, about zero for
-    guessing. Its mean is compared with the served model's before promotion."""
-    count = len(skill)
+def task(
+    name: str,
+    about: str,
+    methods: dict[str, Figures],
+    skill: AnyArray,
+    baseline: AnyArray | None = None,
+) -> Task:
+    """One task's entry in the report. `skill` is the model's score on each example, and `baseline`
+    that of guessing, unless it is about zero. The model check compares the lead of the first.
+    `lead_errors` are the standard errors of its lead over each method in the first metric."""
+    first = {method: next(iter(figures.values())) for method, figures in methods.items()}
+    baseline = np.zeros(len(skill)) if baseline is None else baseline
+    score = (*_mean_and_error(skill - baseline), *_mean_and_error(baseline))
     return {
         "name": name,
         "about": about,
-        "examples": count,
+        "examples": len(skill),
         "methods": {
             method: {metric: float(np.mean(values)) for metric, values in figures.items()}
             for method, figures in methods.items()
         },
-        "score": {
-            "value": float(skill.mean()) if count else 0.0,
-            "error": float(skill.std() / count**0.5) if count else 0.0,
+        "score": dict(zip(("value", "error", "baseline", "baseline_error"), score)),
+        "lead_errors": {
+            method: _mean_and_error(np.subtract(first[MODEL], own, dtype=float))[1]
+            for method, own in first.items()
+            if method != MODEL
         },
     }
+
+
+def _mean_and_error(values: AnyArray) -> tuple[float, float]:
+    if not len(values):
+        return 0.0, 0.0
+    return float(values.mean()), float(values.std() / len(values) ** 0.5)
 
 
 def sample_neighbours(title: str, nearest: Iterable[tuple[str, float]]) -> dict[str, Any]:
