@@ -34,7 +34,7 @@ PREDICTED_ITEM_TASTE, PREDICTED_USER_TASTE = 1.0, 2.5
 """The length of the taste that attributes predict, relative to that of their content."""
 REWEIGHT = 0.5
 """A field's weight grows by this power of how much the taste lengthens its vectors."""
-TEXT_GAIN = 1.1
+TEXT_GAIN = 1.05
 """Taste makes a name count for less, by which a sequel or a new model finds its predecessor."""
 TEXT_SLACK = 2.0
 """As a share of the mean squared length. A text of unknown words is short, and so counts less."""

@@ -31,14 +31,14 @@ MAX_BASKETS = 200
 """Only a user's latest so many baskets are predicted. Earlier ones are just history."""
 CUTS_PER_BASKET = 2
 MAX_TARGETS = 64
-BASKET_POWER = 0.6
+BASKET_POWER = 0.35
 """A query with n targets counts as n ** this queries."""
 TEMPERATURE = 0.1
 POPULARITY_SHARE = 0.6
 """The share of log popularity that the logits are given. The vectors learn the rest."""
 SERVED_POPULARITY_SHARE = 0.78
 """Where tuning starts. The top of a list gains from more than the logits had."""
-ID_DROPOUT = 0.3
+ID_DROPOUT = 0.15
 """The chance that an item loses its id in a batch, so that attributes alone can embed a new one."""
 REPEAT_TARGET_WEIGHT = 0.2
 """A target that the user has had counts less, as the bonus for buying again predicts it."""
