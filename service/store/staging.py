@@ -45,7 +45,7 @@ class Pace:
 
     def __init__(self, database: Database) -> None:
         self.size = MIN_BATCH
-        self._database, self._next_start = database, 0.0
+        self._database, self._held_since_pause, self._next_start = database, 0.0, 0.0
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
@@ -56,7 +56,9 @@ class Pace:
         held = time.monotonic() - started
         growth = BATCH_SECONDS / max(held, BATCH_SECONDS / 2)
         self.size = min(max(int(self.size * growth), MIN_BATCH), MAX_BATCH)
-        self._next_start = time.monotonic() + min(held, PAUSE_SECONDS)
+        self._held_since_pause += held
+        if self._held_since_pause > BATCH_SECONDS / 2:
+            self._held_since_pause, self._next_start = 0.0, time.monotonic() + PAUSE_SECONDS
 
 
 class Staging:

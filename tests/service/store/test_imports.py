@@ -272,7 +272,7 @@ def test_sqlites_files_hold_nothing_of_erased_records(sqlite_site):
 
 
 def test_no_statement_needs_the_returning_of_sqlite_3_35(sqlite_site):
-    statements, engine = [], sqlite_site.home.database.engine
+    statements, engine = [], sqlite_site.home.migrate().database.engine
     sa.event.listen(engine, "before_cursor_execute", lambda *given: statements.append(given[2]))
     store = Store(sqlite_site)
     store.put("likes", row("u", "i1"))
