@@ -40,7 +40,7 @@ Visible = Callable[[Ints], Mask]
 
 _thread = threading.local()
 
-_STORED_KEYS = ("graph_steps", "near_lists", "far_lists")
+_STORED_KEYS = ("graph_steps", "near_lists", "far_lists", "remote_score", "remote_lists")
 """The JSON keys of `SearchParams` in index files. Saved models hold them, so they cannot change."""
 
 
@@ -51,11 +51,15 @@ class SearchParams(NamedTuple):
     ef_search: int | None
     nprobe_in_distribution: int
     nprobe_out_of_distribution: int
+    remote_score: float = 0
+    """A query whose best match scores less, such as a difference of two records, is remote. Its
+    neighbours are spread over many lists."""
+    nprobe_remote: int = 0
 
     @classmethod
     def load(cls, path: Path) -> "SearchParams":
         stored = orjson.loads(path.read_bytes())
-        return cls(*(stored[key] for key in _STORED_KEYS))
+        return cls(*(stored[key] for key in _STORED_KEYS if key in stored))
 
     def save(self, path: Path) -> None:
         path.write_bytes(orjson.dumps(dict(zip(_STORED_KEYS, self))))
@@ -190,6 +194,9 @@ class Index:
             rows, approximate = _search(self._hnsw, query, fetched, hnsw_parameters(ef_search))
         elif ivf_cost < scan_cost:
             rows, approximate = self._search_ivf(query, fetched, _ivf_parameters(nprobe))
+            if params.nprobe_remote and approximate[0] < params.remote_score:
+                wider = _ivf_parameters(int(params.nprobe_remote * growth))
+                rows, approximate = self._search_ivf(query, fetched, wider)
             candidates *= IVF_OVERSAMPLING
         else:
             return None

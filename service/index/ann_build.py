@@ -21,6 +21,10 @@ HNSW_RECALL, IVF_RECALL = 0.985, 0.992
 """Target recall@10. IVF's is higher because its 4-bit codes lose some more after tuning."""
 SAMPLED_VECTORS = 600
 """How many indexed vectors serve as in-distribution queries for tuning."""
+REMOTE_QUERIES = 200
+"""How many differences of two neighbours, the hardest queries, tune the nprobe of remote ones."""
+REMOTE_SHARE = 0.05
+"""The share of the probes that count as remote."""
 NEIGHBOURS = 11
 """Ten, plus one because an indexed vector always finds itself."""
 
@@ -48,7 +52,15 @@ def build(path: Path, with_hnsw: bool) -> None:
         ef_search = _tune_ef_search(hnsw, vectors, inside, scores[: len(inside), -1:])
     nprobe = _tune_nprobe(ivf, inside, vectors[truth[: len(inside)]])
     nprobe_outside = max(_tune_nprobe(ivf, outside, vectors[truth[len(inside) :]]), nprobe)
-    SearchParams(ef_search, nprobe, nprobe_outside).save(path.with_suffix(".json"))
+    params = SearchParams(ef_search, nprobe, nprobe_outside)
+    if "rotation" not in arrays and len(outside):  # users' queries have no common scale
+        remote = (inside - vectors[truth[: len(inside), -1]])[:REMOTE_QUERIES]
+        remote = remote[remote.any(axis=1)]
+        _, nearest = faiss.knn(remote, vectors, NEIGHBOURS, faiss.METRIC_INNER_PRODUCT)
+        if (wider := _tune_nprobe(ivf, remote, vectors[nearest])) > nprobe_outside:
+            score = float(np.quantile(scores[len(inside) :, 0], REMOTE_SHARE))
+            params = params._replace(remote_score=score, nprobe_remote=wider)
+    params.save(path.with_suffix(".json"))
 
 
 def _build_ivf(vectors: Floats, random: np.random.Generator) -> Any:
