@@ -12,6 +12,9 @@ from feat2vec.service.index.snapshot import Snapshot
 from feat2vec.service.index.view import Hit, Search, View
 from feat2vec.service.search.rerank import diversified, grouped
 
+ROUNDING = 2e-6
+"""How far a score near 1 may lie from its true value, as it is summed in float32."""
+
 
 class SearchResult(NamedTuple):
     results: list[dict[str, Any]]
@@ -53,11 +56,17 @@ def rank(
             hits = view.top(search, count)
         else:
             hits = grouped(view, search, count, keys.group_by, keys.group_size)
-        return hits if keys.min_score is None else [h for h in hits if h[0] >= keys.min_score]
+        return hits if keys.min_score is None else _reaching(hits, keys.min_score)
 
     count = keys.offset + keys.k
     hits = diversified(best, count, keys.diversity) if keys.diversity else best(count)
     return hits[keys.offset :]
+
+
+def _reaching(hits: list[Hit], floor: float) -> list[Hit]:
+    """A score that only rounding keeps under the floor, such as a copy's 0.99999994, reaches it."""
+    lowest = floor - ROUNDING * max(abs(floor), 1)
+    return [(max(hit[0], floor), *hit[1:]) for hit in hits if hit[0] >= lowest]
 
 
 def results_of(
