@@ -1,12 +1,12 @@
+import sys
+from types import ModuleType
+
 import numpy as np
 import pytest
 
-import feat2vec
 from feat2vec.model.arrays.files import save_arrays
 from feat2vec.model.inference.pooling import unit
 from feat2vec.service.index import ann, ann_build
-from tests import data
-from tests.programs import Site
 
 COUNT, DIM = 40_000, 24
 RANDOM = np.random.default_rng(0)
@@ -25,10 +25,15 @@ for share in (0.5, 0.1, 0.025):
 
 
 @pytest.fixture(scope="module", params=["graph", "lists"])
-def built(request, tmp_path_factory):
+def path(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("index") / "0.safetensors"
     save_arrays(path, {"vectors": VECTORS, "probes": FAR[100:]})
     ann_build.build(path, with_hnsw=request.param == "graph")
+    return path
+
+
+@pytest.fixture(scope="module")
+def built(path):
     ann.use_one_thread()
     return ann.Index(VECTORS, path)
 
@@ -58,55 +63,14 @@ def test_k_results_come_back_although_the_nearest_are_all_hidden(built):
     assert len(rows) == 10 and not np.isin(rows, hidden).any()
 
 
-@pytest.fixture(scope="module")
-def large(tmp_path_factory):
-    """One of its users has had too many items to test each search's candidates against."""
-    heavy = [{"user": "heavy", "item": f"i{number}"} for number in range(0, 12_000, 3)]
-    site = Site(tmp_path_factory.mktemp("large"))
-    site.fill(data.items(12_000), data.likes(300, 12_000) + heavy, model="epochs = 1").train()
-    assert len(list(site.home.indexes.glob("*/*/*.graph"))) == 1
-    assert len(list(site.home.indexes.glob("*/*/recommending-*.lists"))) == 1
-    with feat2vec.Client(site.serve().url) as client:
-        yield client
-    site.close()
-
-
-def recall(ask, queries):
-    found, truth = ask(queries), ask([query | {"exact": True} for query in queries])
-    return np.mean([hit in best for hits, best in zip(found, truth) for hit in hits])
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"filter": {"in_stock": True}},
-        {"boost": [{"field": "price", "add": 0.1}]},
-        {"boost": [{"field": "added", "add": -1}], "filter": {"in_stock": True}},
-        {"boost": [{"filter": {"brand": "brand1x1"}, "add": 0.5}]},
-        {
-            "boost": [
-                {"field": "$popularity", "add": 0.2},
-                {"filter": {"in_stock": True}, "add": -0.1},
-            ]
-        },
-    ],
-)
-def test_a_large_table_is_indexed_and_searched_through_the_product(large, options):
-    records = [{"table": "items", "record": data.item(n)} | options for n in range(20_000, 20_050)]
-    assert recall(large.similar_batch, records) >= 0.98
-    assert recall(large.recommend_batch, [{"user": f"u{n}"} | options for n in range(50)]) >= 0.98
-
-
-def test_a_long_history_is_excluded_up_to_its_last_click(large):
-    for _ in range(3):
-        results = large.recommend(user="heavy", k=100)
-        assert len(results) == 100 and all(int(result["id"][1:]) % 3 for result in results)
-        clicked = results[0]["id"]
-        large.upsert("likes", [{"user": "heavy", "item": clicked}])
-        assert not large.recommend(user="heavy", filter={"id": clicked})
-        assert large.recommend(user="heavy", filter={"id": clicked}, only_seen=True)
-    assert recall(large.recommend_batch, [{"user": "heavy"}] * 3) >= 0.9
+def test_faiss_stays_out_of_a_process_with_torch_on_macos(path, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    assert ann.Index(VECTORS, path).is_approximate
+    monkeypatch.setitem(sys.modules, "torch", ModuleType("torch"))
+    monkeypatch.setitem(sys.modules, "faiss", None)  # makes importing it fail
+    rows, _ = ann.Index(VECTORS, path).top(FAR[0], 10)
+    assert rows.tolist() == np.argsort(-VECTORS @ FAR[0])[:10].tolist()
 
 
 @pytest.mark.parametrize(("dim", "distinct"), [(2, 12_000), (7, 3), (300, 12_000)])

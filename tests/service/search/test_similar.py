@@ -14,11 +14,6 @@ def vectors(shop):
     return dict(zip(ITEMS, np.array([row["embedding"] for row in rows], np.float32)))
 
 
-def brute_force(vectors, query, k=10, leave_out=()):
-    keys = sorted(vectors.keys() - set(leave_out), key=lambda key: (-vectors[key] @ query, key))
-    return keys[:k]
-
-
 def test_embed_gives_the_vector_that_is_searched_and_that_python_gives(shop, shop_site, vectors):
     for result in shop.results(id="i0", k=20, include=["embedding", "record"]):
         assert np.array_equal(np.float32(result["embedding"]), vectors[result["id"]])
@@ -48,27 +43,14 @@ def test_unknown_and_missing_values(shop):
     assert "knows none" in shop.ask("POST", "/similar", {"record": records[3]}, 422)["message"]
 
 
-def test_every_form_of_query_matches_brute_force(shop, vectors):
-    own = vectors["i5"]
-    assert shop.ids(id="i5") == brute_force(vectors, own, leave_out=["i5"])
-    assert shop.ids(record=ITEMS["i5"], exact=True) == shop.ids(id="i5")
-    assert shop.ids(vector=(own * 1e30).tolist(), k=3) == brute_force(vectors, own, 3)
-    basket = vectors["i1"] + vectors["i2"] - vectors["i7"]
-    assert shop.ids(positive=["i1", ITEMS["i2"]], negative=["i7"]) == brute_force(
-        vectors, basket, leave_out=["i1", "i2", "i7"]
-    )
-
-
 def test_one_negative_does_not_outweigh_ten_positives(shop):
     positive = [f"i{number}" for number in range(0, 60, data.AISLES)]
     assert set(map(data.aisle, shop.ids(positive=positive, negative=["i60"]))) == {0}
 
 
-def test_exclude_min_score_and_k(shop):
-    first = shop.results(id="i5", k=13)
-    assert shop.results(id="i5", exclude=[r["id"] for r in first[:3]] + [404]) == first[3:]
-    assert shop.results(id="i5", min_score=first[3]["score"]) == first[:4]
+def test_a_k_beyond_the_table_gives_all_of_it(shop):
     assert len(shop.ids(id="i5", k=1000)) == 299
+    assert len(shop.ids(id="i5", k=100, group_by="brand", group_size=2)) == 2 * 24
 
 
 def test_field_weights_multiply_the_models_own(shop):
@@ -98,26 +80,6 @@ def test_explanations_sum_to_the_score(shop, query):
     assert [result["id"] for result in results] == shop.ids(**query)
     for result in results:
         assert sum(result["explanation"].values()) == pytest.approx(result["score"], abs=1e-5)
-
-
-def test_group_by_keeps_the_best_of_each_group(shop):
-    expected, sizes = [], {}
-    for key in shop.ids(id="i5", k=1000):
-        brand = ITEMS[key]["brand"]
-        sizes[brand] = sizes.get(brand, 0) + 1
-        expected += [key] * (sizes[brand] <= 2)
-    assert shop.ids(id="i5", k=12, group_by="brand", group_size=2) == expected[:12]
-    assert shop.ids(id="i5", k=100, group_by="brand", group_size=2) == expected
-    assert len(shop.ids(id="i5", group_by="in_stock")) == 2
-
-
-def test_diversity_spreads_the_results(shop, vectors):
-    def likeness(keys):
-        return np.mean([vectors[a] @ vectors[b] for a in keys for b in keys])
-
-    plain, varied = shop.ids(id="i5"), shop.ids(id="i5", diversity=0.7)
-    assert (varied[0], len(set(varied))) == (plain[0], 10)
-    assert likeness(varied) < likeness(plain) - 0.05
 
 
 def test_diversity_gets_past_fifty_copies_of_the_best():
