@@ -62,7 +62,7 @@ class _ImageEncoder:
         self._encode([import_extra("PIL.Image", "pretrained").new("RGB", (64, 64))])
 
     def __call__(self, values: Sequence[str]) -> torch.Tensor:
-        return self._encode([picture_of(value) for value in values])
+        return torch.as_tensor(self._encode([picture_of(value) for value in values]))
 
     def _encode(self, pictures: list[Any]) -> Any:
         inputs = self._processor(pictures, return_tensors="pt")
