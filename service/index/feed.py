@@ -124,13 +124,14 @@ class Feed:
     def _advance(self, since: int) -> None:
         checked = self._stamps.copy()
         read = self._read_and_relay(since, checked)
+        self.state = read.state  # first, so that a new model can replace a snapshot that fails
         with self._applying:
             assert self.snapshot
             # The relay may have brought later changes during the read.
             if self.snapshot.revision <= read.state.revision:
                 self.snapshot, self.position = _after(self.snapshot, read), read.position
             self._stamps = (self._stamps - checked) | {read.state.stamp}
-        self.state, self.read_at = read.state, read.began_at
+        self.read_at = read.began_at
 
     def _diverge(self) -> None:
         with self._applying:

@@ -100,10 +100,11 @@ class Follower:
             self.current_at = self._feed.read_at
 
     def _follow_served_model(self) -> None:
-        if (state := self._feed.state) is None or self._has_poll_failed:
+        if (state := self._feed.state) is None:
             return
         if state.served is None:
-            self.problem = NO_MODEL
+            if not self._has_poll_failed:
+                self.problem = NO_MODEL
             return
         try:
             self._follow_index_versions(state.served, state)
