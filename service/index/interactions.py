@@ -125,7 +125,7 @@ def _edited(base: Links, edits: list[Edit]) -> Links:
     types = (np.int64, np.int32, np.float64, np.float32)
     new = Links(*map(np.array, zip(*latest.values()), types))
     is_stale = np.isin(base.others ^ base.keys, new.others ^ new.keys)
-    both = Links._make(np.concatenate(pair) for pair in zip(base, new))
+    both = Links._make(map(np.append, base, new))
     kept = np.flatnonzero(np.concatenate([~is_stale, new.weights != 0]))
     return both.take(kept[np.argsort(both.others[kept], kind="stable")])
 

@@ -25,8 +25,8 @@ def regressions(models: Registry, scores: Scores) -> list[str]:
 
 
 def has_fallen(old: Score, new: Score) -> bool:
-    """Among more items every method scores less, so a lead may shrink as far as its baseline did, or
-    as the candidates grew. But noise lowers the baseline too, so the lead must not vanish."""
+    """Among more items every method scores less, so a lead may shrink as far as its baseline did,
+    or as the candidates grew. But noise lowers the baseline too, so the lead must not vanish."""
     scale = 1.0
     if new["value"] > 2 * new["error"]:
         scale = min(old.get("candidates", 1) / new.get("candidates", 1), 1)
