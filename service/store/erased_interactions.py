@@ -55,13 +55,17 @@ def rows_naming(
 
 
 def erase(connection: sa.Connection, target: sa.Table, name: str, rows: list[Row]) -> None:
-    """Tombstones go too, as their keys hold the id."""
+    """Tombstones go too, as their keys hold the id. Under a marker, a row does not say whether the
+    source has it."""
+    markers = {row.key for row in rows if row.key.endswith(MARKER_SUFFIX)}
     delete_rows(connection, target, name, [row.key for row in rows])
     hashes = (
         hashed(row.key, row.source_file)
         for row in rows
-        if (row.source_digest is not None or row.is_tombstone)
-        and not row.key.endswith(MARKER_SUFFIX)
+        if row.source_digest is not None
+        or row.is_tombstone
+        or pair_of(row.key) + MARKER_SUFFIX in markers
+        if row.key not in markers
     )
     upsert(connection, target, hashes_name(name), hashes)
 

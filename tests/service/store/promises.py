@@ -42,6 +42,7 @@ class Promises:
         self.items.pop(key, None)
         self.deleted.add(key)
         known = self.last_interactions & self.interactions | self.deleted_rows
+        known |= {row for row in self.written if row[:3] in self.deleted_pairs}
         self.erased_rows |= {row for row in known if key in row}
         self._remove({row for row in self.interactions if key in row})
         self.deleted_rows = {row for row in self.deleted_rows if key not in row}
@@ -73,9 +74,10 @@ class Promises:
                 self.written_at = {at: t for at, t in self.written_at.items() if at[0] != key}
         self.last_items = {key: None if key in self.deleted else source[key] for key in source}
 
-    def import_interactions(self, source, likes_exported):
-        """`source` holds the time of each row's export. All rows' dates precede every write."""
-        self.erased_rows = {
+    def import_interactions(self, source, likes_exported, erased_before):
+        """`source` holds the time of each row's export. All rows' dates precede every write. An
+        import forgets the erased rows that have left the source, if they were erased before it."""
+        self.erased_rows = (self.erased_rows - erased_before) | {
             row
             for row, exported in source.items()
             if row in self.erased_rows

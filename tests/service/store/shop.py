@@ -155,7 +155,7 @@ class Shop:
         """The trainer gets a home of its own to connect through, as another process would."""
         trainer = Home(self.home.path, self.site.database_url)
         writing, commit, steps = trainer.database.writing, Staging.commit, count()
-        is_killed = False
+        begin, erased_before, is_killed = Staging.begin, set(), False
 
         def interrupted():
             nonlocal is_killed
@@ -168,21 +168,25 @@ class Shop:
                 raise
             return writing()
 
+        def begin_both(staging):
+            erased_before.update(self.promises.erased_rows)
+            begin(staging)
+
         def commit_both(*arguments):
             commit(*arguments)
-            self._import_into_promises(source_wins)
+            self._import_into_promises(source_wins, erased_before)
 
         trainer.database.writing = interrupted
-        with patch.object(Staging, "commit", commit_both), suppress(Killed):
+        with patch.multiple(Staging, begin=begin_both, commit=commit_both), suppress(Killed):
             yield trainer
         trainer.database.engine.dispose()
         self.restart()
 
-    def _import_into_promises(self, source_wins):
+    def _import_into_promises(self, source_wins, erased_before):
         files = dict(self.files)
         self.promises.import_items(*files.pop("items.jsonl"), source_wins)
         rows = {row: exported for content, exported in files.values() for row in content}
-        self.promises.import_interactions(rows, files["likes.jsonl"][1])
+        self.promises.import_interactions(rows, files["likes.jsonl"][1], erased_before)
 
     def can_roll_back(self):
         return len(Registry(self.home.database).history()) > 1
@@ -204,7 +208,9 @@ class Shop:
             for table in ("likes", "views")
             for row in (orjson.loads(text) for _, text in self.catalogue.scan(table))
         ]
-        assert Counter(rows) == Counter(self.promises.interactions)
+        assert Counter(rows) == Counter(self.promises.interactions), (
+            self.promises.interactions ^ set(rows)
+        )
 
     def check_searches(self, users):
         state, changes = self.catalogue.changes(self.snapshot.revision)

@@ -122,6 +122,16 @@ def test_after_a_delete_and_a_put_only_new_interactions_count(site, imports_betw
         assert [stored(site, "likes", user) for user in ("v", "early", "w")] == [[], [], ["i7"]]
 
 
+def test_a_like_that_was_deleted_and_written_again_stays_erased_with_its_user(sqlite_site):
+    store = Store(sqlite_site, likes=[like := row("u", "i1")])
+    store.delete("likes", like)
+    store.put("likes", like)
+    assert store.after_export("likes", [like]) == ["i1"]
+    store.delete("users", {"id": "u"})
+    store.put("users", {"id": "u"})
+    assert store.after_export("likes", [like]) == []
+
+
 def test_an_old_file_in_a_glob_does_not_keep_out_the_new_likes_of_a_restored_id(site):
     store = Store(site)
     file, likes = as_glob(store, "likes"), [row(f"fan{n}", "i7") for n in range(50)]
