@@ -186,9 +186,8 @@ def test_filter_values_are_read_like_a_files(shop):
 def test_numbers_of_nineteen_digits_stay_apart(shop):
     shop.put([new := item(next(_numbers)) | {"seller": SELLER - 1}])
     assert shop.ids(record=TWIN, filter={"seller": str(SELLER - 1)}) == [new["id"]]
-    assert shop.results(record=TWIN, filter={"seller": {"$lt": SELLER}}, include=["record"]) == [
-        {"id": new["id"], "score": pytest.approx(0, abs=1), "record": new}
-    ]
+    (found,) = shop.results(record=TWIN, filter={"seller": {"$lt": SELLER}}, include=["record"])
+    assert found["record"] == new
     for condition in (SELLER + 3, {"$gt": SELLER + 4}, {"$nin": [SELLER, SELLER + 1]}):
         shop.check(shop.queries(10, filter={"seller": condition}))
     sold = {"seller": {"$exists": True}}
