@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import orjson
 
+from feat2vec.model.fields.unicode import normalize
 from feat2vec.model.records import Record
 from feat2vec.service.index.segment import Segment
 from feat2vec.service.index.snapshot import Snapshot
