@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from feat2vec.model.errors import Feat2VecError
 from feat2vec.service.http.errors import handle_error
 from feat2vec.service.http.middleware import RequestMiddleware
-from feat2vec.service.http.routes import embed, pages, records, search, status
+from feat2vec.service.http.routes import browse, embed, pages, records, search, status
 from feat2vec.service.http.worker import Worker
 from feat2vec.service.index import ann
 from feat2vec.service.index.subprocesses import end_with_parent
@@ -26,6 +26,7 @@ ROUTERS = (
     search.router,
     embed.router,
     records.router,
+    browse.router,
     status.router,
     status.plain_router,
     pages.router,

@@ -48,7 +48,7 @@ class Records(Put):
 class Browse(VersionedRequest):
     model_config = _examples({"table": "movies", "text": "toy story"})
     table: str | None = None
-    text: str = Field("", max_length=256, description="An id, or part of any value.")
+    text: str = Field("", max_length=256, description="An id, or words in any order.")
     limit: int = Field(10, ge=1, le=LIMITS.records)
 
 

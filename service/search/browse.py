@@ -1,87 +1,169 @@
-"""Substring search over stored records, for the explorer page."""
+"""Finds stored records for a person who types an id or a few words."""
 
 import re
-from collections.abc import Iterator
-from itertools import chain, islice
-from typing import Any
-from unicodedata import normalize
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
 
+from feat2vec.model.arrays.types import AnyArray, Floats, Ints
 from feat2vec.model.records import Record
+from feat2vec.model.schema import Table
+from feat2vec.service.index.folded import (
+    folded_columns,
+    folded_fields,
+    joined_words,
+    split_words,
+    text_of,
+)
 from feat2vec.service.index.segment import Segment
 from feat2vec.service.index.snapshot import Snapshot
 from feat2vec.service.index.view import LiveSegment
 
-MAX_MATCHES = 500
-"""The scan stops after this many matches, and only those are ranked."""
+MIN_SHORTLIST = 100
+MAX_SCANNED_WORDS = 6
+"""Each costs a pass over the table's text. Further words are checked in the shortlist."""
+MAX_GRADED_CHARACTERS = 1000
+"""In a longer value, words count as found `INSIDE`, as splitting it would be slow."""
+WHOLE_TITLE = 0
+_BRACKETS = re.compile(r"\([^()]*\)")
+
+Place = tuple[Segment, int]
+
+
+class Fit(IntEnum):
+    """How well a value fits the words that were typed, best first."""
+
+    WHOLE = 0
+    WORDS = 1
+    BEGINNINGS = 2
+    INSIDE = 3
+    NONE = 4
+
+
+class _Rank(NamedTuple):
+    """Sorts the best match first."""
+
+    grade: int
+    minus_likes: float
+    title_length: int
+    id: str
+
+
+def fit_of(words: Sequence[str], value: str) -> Fit:
+    joined = joined_words(value)
+    if not all(word in joined for word in words):
+        return Fit.NONE
+    if len(value) > MAX_GRADED_CHARACTERS:
+        return Fit.INSIDE
+    letters = sorted("".join(words))
+    # A title may end in a year or a translation: `It (2017)`.
+    if any(sorted("".join(split_words(v))) == letters for v in (value, _BRACKETS.sub("", value))):
+        return Fit.WHOLE
+    own = {*split_words(value), *joined.split()}
+    if own.issuperset(words):
+        return Fit.WORDS
+    is_begun = all(any(each.startswith(word) for each in own) for word in words)
+    return Fit.BEGINNINGS if is_begun else Fit.INSIDE
+
+
+def title_field(table: Table) -> str | None:
+    """The field by which people know a record."""
+    texts = [name for name, field in table.stored.items() if field.is_text]
+    categories = [name for name, field in table.stored.items() if field.type == "category"]
+    called_so = [n for n in (*texts, *categories) if n.lower() in ("title", "name")]
+    ending_so = [name for name in texts if name.lower().endswith(("title", "name"))]
+    return next(iter(called_so + ending_so + texts), None)
 
 
 def browse(snapshot: Snapshot, table: str, text: str, limit: int) -> list[dict[str, Any]]:
-    """Records with this id or with this text in a value, closest match first. With no text,
-    an even sample of the table."""
-    view, id_name = snapshot.views[table], snapshot.schema.tables[table].id
-    parts = view.parts
+    """The records with this id or with all these words, best match first. With no text, an even
+    sample of the table."""
+    view = snapshot.views[table]
     if text:
-        wanted = _normalised(text)
-        places = chain.from_iterable(_rows_containing(part, text) for part in parts)
-        found = {
-            s.id(row): (s, row)
-            for s, row in chain(filter(None, [view.find(text)]), islice(places, MAX_MATCHES))
-        }
-        lengths = {
-            key: 0 if key == text else _shortest_match_length(s.record(row), wanted)
-            for key, (s, row) in found.items()
-        }
-        chosen = [
-            found[key] for key in sorted(lengths, key=lengths.__getitem__) if lengths[key] < np.inf
-        ]
+        places = _find(snapshot, table, text, limit)
     else:
         step = max(len(view) // limit, 1)
-        chosen = [
-            (p.segment, row) for p in parts for row in np.flatnonzero(p.live)[::step].tolist()
+        places = [
+            (p.segment, row) for p in view.parts for row in np.flatnonzero(p.live)[::step].tolist()
         ]
-    return [
-        {
-            "id": segment.id(row),
-            "record": {id_name: segment.id(row)} | segment.record(row),
-            "embedding": segment.vectors[row] if segment.arrays["known"][row] else None,
-        }
-        for segment, row in chosen[:limit]
-    ]
+    return [_match(snapshot.schema.tables[table], *place) for place in places[:limit]]
 
 
-def _rows_containing(part: LiveSegment, text: str) -> Iterator[tuple[Segment, int]]:
-    """Searches the stored JSON as bytes, which needs no index and no decoding."""
-
-    def either_case(letter: str) -> bytes:
-        forms = (
-            normalize(form, cased)
-            for form in ("NFC", "NFD")
-            for cased in (letter.lower(), letter.upper())
-        )
-        return b"(?:%s)" % b"|".join(
-            re.escape(orjson.dumps(form)[1:-1]) for form in dict.fromkeys(forms)
-        )
-
-    pattern = re.compile(b"".join(map(either_case, normalize("NFC", text))))
-    documents, offsets = part.segment.arrays["records"].data, part.segment.arrays["records/offsets"]
-    for start in range(0, len(part.segment), 2000):  # in chunks, as a regex search holds the GIL
-        position, end = offsets[start], offsets[min(start + 2000, len(part.segment))]
-        while match := pattern.search(documents, position, end):
-            row = int(offsets.searchsorted(match.start(), "right")) - 1
-            position = offsets[row + 1]
-            if part.live[row]:
-                yield part.segment, row
+def look_up(snapshot: Snapshot, table: str, ids: Sequence[str]) -> list[dict[str, Any]]:
+    """In the order of `ids`, without those that are unknown."""
+    places = filter(None, map(snapshot.views[table].find, ids))
+    return [_match(snapshot.schema.tables[table], *place) for place in places]
 
 
-def _shortest_match_length(record: Record, wanted: str) -> float:
-    """The length of the shortest value containing the text, so a title ranks above a long text."""
-    values = chain.from_iterable(v if isinstance(v, list) else [v] for v in record.values())
-    texts = (_normalised(str(value)) for value in values if not str(value).startswith("data:"))
-    return min((len(text) for text in texts if wanted in text), default=np.inf)
+def _match(table: Table, segment: Segment, row: int) -> dict[str, Any]:
+    return {
+        "id": segment.id(row),
+        "record": {table.id: segment.id(row)} | segment.record(row),
+        "embedding": segment.vectors[row] if segment.known[row] else None,
+    }
 
 
-def _normalised(text: str) -> str:
-    return normalize("NFC", text).lower()
+def _find(snapshot: Snapshot, name: str, text: str, limit: int) -> list[Place]:
+    view, table, words = snapshot.views[name], snapshot.schema.tables[name], split_words(text)
+    title, ranks = title_field(table), dict[Place, _Rank]()
+    for part in view.parts if words else ():
+        segment, likes = part.segment, _likes(snapshot, name, part.segment)
+        for row in set(_shortlist(part, table, words, likes, max(limit, MIN_SHORTLIST))):
+            record = segment.record(row) | {str(table.id): segment.id(row)}
+            if (grade := _grade(table, title, record, words)) is not None:
+                length = len(text_of(record.get(title or "")))
+                ranks[segment, row] = _Rank(grade, -likes[row], length, segment.id(row))
+    places = sorted(ranks, key=ranks.__getitem__)
+    if exact := view.find(text) or view.find(text.strip()):
+        # Who types `2012` means the film of that name, and only then the one with that id.
+        follows_title = any(ranks[p].grade == WHOLE_TITLE and p != exact for p in places[:1])
+        places = [place for place in places if place != exact]
+        places.insert(int(follows_title), exact)
+    return places
+
+
+def _likes(snapshot: Snapshot, table: str, segment: Segment) -> Floats:
+    counts = (segment.arrays[r.counts_key] for r in snapshot.relations if r.items == table)
+    return sum(counts, np.zeros(len(segment), np.float32))
+
+
+def _shortlist(
+    part: LiveSegment, table: Table, words: Sequence[str], likes: Floats, size: int
+) -> Iterator[int]:
+    """Rows that hold the words. A whole value is the shortest that can hold them, so each field's
+    shortest values are taken, besides the most liked records."""
+    columns, anywhere = folded_columns(part.segment, table), part.live
+    in_field = dict.fromkeys(columns, part.live)
+    for word in sorted(dict.fromkeys(words), key=len, reverse=True)[:MAX_SCANNED_WORDS]:
+        found = {name: column.containing(word) for name, column in columns.items()}
+        in_field = {name: mask & found[name] for name, mask in in_field.items()}
+        anywhere = anywhere & np.logical_or.reduce(list(found.values()))
+    for name, mask in in_field.items():
+        rows = np.flatnonzero(mask)
+        yield from _lowest(rows, columns[name].lengths(rows) + 1 / (2 + likes[rows]), size)
+        yield from _lowest(rows, -likes[rows], size)
+    rows = np.flatnonzero(anywhere)
+    yield from _lowest(rows, -likes[rows], size)
+
+
+def _lowest(rows: Ints, keys: AnyArray, count: int) -> list[int]:
+    return list(
+        (rows[np.argpartition(keys, count)[:count]] if len(rows) > count else rows).tolist()
+    )
+
+
+def _grade(table: Table, title: str | None, record: Record, words: Sequence[str]) -> int | None:
+    """From the best: the whole title; the whole id; words of either, and then their beginnings;
+    words anywhere, by their fit. None if a word is absent."""
+    texts = {name: text_of(record.get(name)) for name in folded_fields(table)}
+    in_title, in_id = (fit_of(words, texts.get(name or "", "")) for name in (title, table.id))
+    if in_title == Fit.WHOLE:
+        return WHOLE_TITLE
+    if in_id == Fit.WHOLE:
+        return 1
+    if (in_either := min(in_title, in_id)) <= Fit.BEGINNINGS:
+        return 1 + in_either
+    fit = fit_of(words, " ".join(texts.values()))
+    return None if fit == Fit.NONE else 4 + 2 * fit + (in_title == Fit.NONE)

@@ -13,6 +13,7 @@ from feat2vec.service.http.routing import CurrentWorker, json_response
 from feat2vec.service.http.schemas import Info, Readiness
 from feat2vec.service.index.follower import NO_MODEL
 from feat2vec.service.index.snapshot import Snapshot
+from feat2vec.service.search.browse import title_field
 
 router = json_router("status")
 plain_router = APIRouter(tags=["status"])
@@ -70,6 +71,8 @@ def _describe(snapshot: Snapshot, name: str) -> dict[str, Any]:
     table, weights = snapshot.schema.tables[name], snapshot.model.tables[name].field_weights
     return {
         "id": table.id,
+        "title": title_field(table),
+        "roles": table.roles if table.refs else None,
         "records": len(snapshot.views[name]) if name in snapshot.views else None,
         "label": table.label and table.label.model_dump(),
         "shares_space_with": sorted(snapshot.model.schema.spaces[name] - {name}),
