@@ -16,6 +16,7 @@ from feat2vec.model.records import Dataset, Record, Rows, to_json
 from feat2vec.model.schema import Schema
 from feat2vec.service.index import ann, files
 from feat2vec.service.index.erasure import forget
+from feat2vec.service.index.folded import folded_arrays
 from feat2vec.service.index.histories import Relation, history_arrays, relations_of
 from feat2vec.service.index.interactions import link_arrays, read_links
 from feat2vec.service.index.segment import (
@@ -109,6 +110,7 @@ class _Builder:
         snapshot = self._snapshot
         parts = (
             snapshot.segment_arrays(name, ids, records, list(map(to_json, records)))
+            | folded_arrays(snapshot.schema.tables[name], ids, records)
             for ids, records in self._chunks(name)
         )
         path = self._add_segment(
