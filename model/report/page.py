@@ -7,29 +7,36 @@ from typing import Any
 
 from feat2vec.model.errors import show
 from feat2vec.model.inference.model import TrainedModel
+from feat2vec.model.report.curves import curves_section
+from feat2vec.model.report.tasks import MODEL, Task
+from feat2vec.model.report.terms import METHODS, METRICS, is_field_task, question
+from feat2vec.model.report.verdict import Comparison, best_method, compare, verdict
 
-HEADINGS = {
-    "mpr": "percentile rank ↓",
-    "top1": "top-1",
-    "hit10": "hit@10",
-    "ndcg10": "NDCG@10",
-    "precision10": "precision@10",
-    "recall10": "recall@10",
-    "mse": "squared error ↓",
-    "mae": "absolute error ↓",
-    "log_loss": "log loss ↓",
-}
 STYLE = """
-:root { color-scheme: light dark; --accent: #3566d6; --line: #8884 }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-h2 { margin-top: 2.2rem } small, figcaption { opacity: .7 }
-table { border-collapse: collapse; margin: 1rem 0; font-variant-numeric: tabular-nums }
-th, td { text-align: left; padding: .15rem 1.2rem .15rem 0 }
-thead th { border-bottom: 1px solid var(--line) }
-tr.first td { font-weight: 600; padding-top: .6rem }
-.grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(26rem, 1fr)); gap: 0 2rem }
+:root { color-scheme: light dark; --line: #8884; --accent: light-dark(#2554c0, #92b4ff);
+  --quiet: light-dark(#575f6e, #a6adba) }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 1.5rem auto;
+  padding: 0 1rem; overflow-wrap: anywhere }
+h1 { font-size: 1.5rem; line-height: 1.25 } h2 { margin: 2.4rem 0 .5rem; font-size: 1.2rem }
+small, dd, figcaption { color: var(--quiet) } small { display: block; font-weight: 400 }
+ul { padding: 0 } li { display: flex; gap: .8rem; margin: .5rem 0 }
+li > b { flex: 0 0 3.6rem } .better { color: light-dark(#17694a, #7fd8b0) }
+.worse { color: light-dark(#b3261e, #ff9d94) }
+dl { font-size: .87rem } dt, dd { display: inline; margin: 0 } dt { font-weight: 600 }
+table { width: 100%; margin: .7rem 0; border-collapse: collapse; font-size: .87rem;
+  font-variant-numeric: tabular-nums }
+caption { text-align: left; font-size: 1rem; font-weight: 600 }
+th, td { padding: .2rem 0 .2rem .6rem; border-bottom: 1px solid var(--line); text-align: right;
+  font-weight: 400; overflow-wrap: normal }
+tr > :first-child { padding-left: 0; text-align: left; overflow-wrap: anywhere }
+thead th { color: var(--quiet) }
+.grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr));
+  gap: .5rem 2.5rem; align-items: start }
+.shares { max-width: 30rem } .shares td:last-child { width: 55% }
 .bar { background: var(--accent); height: .8rem; border-radius: 2px }
-figure { margin: 0 } svg { width: 100% } svg text { fill: currentColor; font-size: 11px }
+figure { margin: 0 } svg { width: 100%; fill: none } text { fill: currentColor; font-size: 11px }
+polyline { stroke: var(--accent); stroke-width: 2 } circle { fill: var(--accent) }
+.axes { stroke: var(--line) } .chosen { stroke: currentColor; stroke-dasharray: 3 }
 """
 
 
@@ -39,11 +46,11 @@ def figure_tables(tasks: Iterable[dict[str, Any]]) -> Iterator[tuple[list[str], 
     for task in tasks:
         name, examples = task["name"], f"{task['examples']:,}"
         for method, figures in task["methods"].items():
-            values = [f"{v:.3f}" if abs(v) < 1000 else f"{v:.4g}" for v in figures.values()]
+            values = map(_figure, figures.values())
             tables[tuple(figures)].append([name, examples, method, *values])
             name = examples = ""
     for metrics, rows in tables.items():
-        yield ["held out", "examples", "method", *(HEADINGS.get(m, m) for m in metrics)], rows
+        yield ["held out", "examples", "method", *(METRICS[m].heading for m in metrics)], rows
 
 
 def notes(report: dict[str, Any]) -> Iterator[str]:
@@ -69,74 +76,118 @@ def notes(report: dict[str, Any]) -> Iterator[str]:
 
 def report_page(model: TrainedModel) -> str:
     report = model.report
+    tasks = [task for task in report["tasks"] if task["methods"]]
+    tasks.sort(key=lambda task: is_field_task(task["name"]))  # they matter least to a shop
+    comparisons = list(map(compare, tasks))
     sizes = ", ".join(f"{t['records']:,} {name}" for name, t in report["tables"].items())
     body = [
-        f"<h1>Model {escape(model.version)}</h1>",
-        f"<p>{escape(sizes)}. Trained in {report['seconds']} s.</p>",
+        f"<h1>{verdict(comparisons)}</h1>",
+        _summary(comparisons),
+        f"<p>Model {escape(model.version)}: {escape(sizes)}. Trained in {report['seconds']} s.</p>",
         *(f"<p>{escape(note)}</p>" for note in notes(report)),
+        *_scores(tasks),
+        *map(curves_section, report["curves"]),
+        *(
+            _contributions(name, shares, model.schema.tables[name].id)
+            for name, shares in report["contributions"].items()
+        ),
+        *(_neighbours(name, samples) for name, samples in report["neighbours"].items()),
     ]
-    if report["tasks"]:
-        body.append("<h2>Quality on held-out data</h2>")
-        body.append(
-            "<p>From a trial model that never saw that data. ↓ marks where less is better.</p>"
-        )
-        body += [_table(header, rows) for header, rows in figure_tables(report["tasks"])]
-        about = (f"{task['name']}: {task['about']}" for task in report["tasks"] if task["methods"])
-        body.append(f"<small>{'<br>'.join(map(escape, about))}</small>")
-    for curve in report["curves"]:
-        body.append(
-            f"<h2>Learning curves: {escape(', '.join(curve['tables']))}</h2><div class=grid>"
-        )
-        body.append(_chart("Training loss", curve["loss"], curve["chosen"]))
-        if None not in curve["score"]:
-            body.append(_chart("Held-out score", curve["score"], curve["chosen"]))
-        body.append("</div>")
-    for name, shares in report["contributions"].items():
-        body.append(f"<h2>What makes {escape(name)} neighbours</h2><table>")
-        body += [
-            f"<tr><td>{escape(field)}<td>{share:.0%}<td style='width:24rem'>"
-            f"<div class=bar style='width:{max(share, 0):.0%}'></div>"
-            for field, share in sorted(shares.items(), key=lambda item: -item[1])
-        ]
-        body.append("</table>")
-    for name, samples in report["neighbours"].items():
-        body.append(f"<h2>Sample neighbours in {escape(name)}</h2><div class=grid>")
-        for sample in samples:
-            rows = [[near["record"], f"{near['score']:.2f}"] for near in sample["nearest"]]
-            body.append(_table([sample["record"], ""], rows, has_groups=False))
-        body.append("</div>")
     return (
         "<!doctype html><html lang=en><meta charset=utf-8>"
         "<meta name=viewport content='width=device-width'>"
-        f"<title>feat2vec report</title><style>{STYLE}</style>\n" + "\n".join(body)
+        f"<title>feat2vec report</title><style>{STYLE}</style>\n<main>"
+        + "\n".join(body)
+        + "</main>"
     )
 
 
-def _table(header: list[str], rows: list[list[str]], has_groups: bool = True) -> str:
-    head = "".join(f"<th>{escape(cell)}" for cell in header)
-    lines = (
-        ("<tr class=first>" if has_groups and row[0] else "<tr>")
-        + "".join(f"<td>{escape(cell)}" for cell in row)
-        for row in rows
-    )
-    return f"<table><thead><tr>{head}<tbody>{''.join(lines)}</table>"
+def _figure(value: float) -> str:
+    return f"{value:.3f}" if abs(value) < 1000 else f"{value:.4g}"
 
 
-def _chart(title: str, values: Sequence[float], chosen: int) -> str:
-    low, high = min(values), max(values)
-
-    def x(epoch: int) -> float:
-        return round(50 + 340 * (epoch - 1) / max(len(values) - 1, 1), 1)
-
-    heights = (round(150 - 140 * (value - low) / (high - low or 1), 1) for value in values)
-    points = " ".join(f"{x(epoch)},{y}" for epoch, y in enumerate(heights, 1))
+def _summary(comparisons: Sequence[Comparison]) -> str:
+    if not comparisons:
+        return ""
+    lines = []
+    for task, outcome, baseline, metric in comparisons:
+        ours, theirs = (_figure(task["methods"][method][metric]) for method in (MODEL, baseline))
+        direction = "lower" if METRICS[metric].lower_is_better else "higher"
+        figures = f"{task['name']}. {ours} against {theirs} for {baseline}; {direction} is better."
+        if outcome == "level":
+            figures += f" On {task['examples']:,} examples, that gap may be chance."
+        lines.append(
+            f"<li><b class={outcome}>{outcome.title()}</b>"
+            f"<div>{escape(question(task['name']))}<small>{escape(figures)}</small></div>"
+        )
     return (
-        f"<figure><svg viewBox='0 0 400 175' role=img aria-label='{title}'>"
-        "<path d='M50 10V150H390' fill=none stroke='var(--line)'/>"
-        f"<path d='M{x(min(chosen, len(values)))} 10V150' stroke=currentColor stroke-dasharray=3 />"
-        f"<polyline points='{points}' fill=none stroke='var(--accent)' stroke-width=2 />"
-        f"<text x=44 y=14 text-anchor=end>{high:.3g}</text>"
-        f"<text x=44 y=152 text-anchor=end>{low:.3g}</text><text x=48 y=166>1</text>"
-        f"<text x=392 y=166 text-anchor=end>{len(values)}</text></svg>"
-        f"<figcaption>{title} by epoch; {chosen} were chosen.</figcaption></figure>"
+        "<p>A baseline is a rule that needs no trained model, such as showing what is popular. The "
+        "tests use held-out data: it was hidden from a trial model, which was trained like this "
+        "one and then asked about it. The sections below explain each figure and baseline.</p>"
+        f"<ul>{''.join(lines)}</ul>"
+    )
+
+
+def _scores(tasks: Iterable[Task]) -> Iterator[str]:
+    """A section for each set of metrics, which explains its terms."""
+    groups = defaultdict(list)
+    for task in tasks:
+        groups[tuple(task["methods"][MODEL])].append(task)
+    for metrics, group in groups.items():
+        methods = dict.fromkeys(method for task in group for method in task["methods"])
+        terms = [(METRICS[metric].heading, METRICS[metric].meaning) for metric in metrics]
+        terms += [(method, METHODS[method]) for method in methods]
+        glossary = "".join(f"<div><dt>{term}:</dt> <dd>{about}</dd></div>" for term, about in terms)
+        has_arrow = any(METRICS[metric].lower_is_better for metric in metrics)
+        yield (
+            f"<h2>Tests by {METRICS[metrics[0]].name}</h2><p>Each column's best is bold."
+            f"{' ↓ marks where lower is better.' * has_arrow}</p><dl>{glossary}</dl>"
+            f"<div class=grid>{''.join(map(_score_table, group))}</div>"
+        )
+
+
+def _score_table(task: Task) -> str:
+    methods = task["methods"]
+    best = {m: _figure(methods[best_method(methods, m)][m]) for m in methods[MODEL]}
+    rows = []
+    for method, figures in methods.items():
+        shown = {metric: _figure(value) for metric, value in figures.items()}
+        cells = (f"<td><b>{v}</b>" if v == best[m] else f"<td>{v}" for m, v in shown.items())
+        rows.append(f"<tr><th scope=row>{method}{''.join(cells)}")
+    about = f"{task['name']}; {task['about']}; {task['examples']:,} examples"
+    head = "".join(f"<th>{METRICS[metric].heading}" for metric in best)
+    return (
+        f"<table><caption>{escape(question(task['name']))}<small>{escape(about)}</small></caption>"
+        f"<thead><tr><th>method{head}<tbody>{''.join(rows)}</table>"
+    )
+
+
+def _contributions(table: str, shares: dict[str, float], id_name: str | None) -> str:
+    """A field that slightly parts neighbours has a share below zero, which is shown as none."""
+    total = sum(max(share, 0) for share in shares.values()) or 1
+    rows = (
+        f"<tr><th scope=row>{'history' if field == id_name else escape(field)}"
+        f"<td>{(part := max(share, 0) / total):.0%}"
+        f"<td><div class=bar style='width:{part:.0%}'></div>"
+        for field, share in sorted(shares.items(), key=lambda item: -item[1])
+    )
+    history = " History is what a record owes to the people who chose it." * (id_name in shares)
+    return (
+        f"<h2>What makes {escape(table)} similar</h2><p>Each field's share in the likeness of "
+        f"records to their nearest neighbours.{history}</p>"
+        f"<table class=shares>{''.join(rows)}</table>"
+    )
+
+
+def _neighbours(table: str, samples: Iterable[dict[str, Any]]) -> str:
+    tables = (
+        f"<table><caption>{escape(sample['record'])}</caption>"
+        + "".join(f"<tr><td>{escape(n['record'])}<td>{n['score']:.2f}" for n in sample["nearest"])
+        + "</table>"
+        for sample in samples
+    )
+    return (
+        f"<h2>Sample neighbours in {escape(table)}</h2><p>Records drawn at random, each with those "
+        "most like it. The figure is their likeness, where 1 is identical.</p>"
+        f"<div class=grid>{''.join(tables)}</div>"
     )
