@@ -17,7 +17,8 @@ STYLE = """
   --quiet: light-dark(#575f6e, #a6adba) }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 1.5rem auto;
   padding: 0 1rem; overflow-wrap: anywhere }
-h1 { font-size: 1.5rem; line-height: 1.25 } h2 { margin: 2.4rem 0 .5rem; font-size: 1.2rem }
+h1 { font-size: 1.5rem; line-height: 1.25; text-wrap: balance }
+h2 { margin: 2.4rem 0 .5rem; font-size: 1.2rem }
 small, dd, figcaption { color: var(--quiet) } small { display: block; font-weight: 400 }
 ul { padding: 0 } li { display: flex; gap: .8rem; margin: .5rem 0 }
 li > b { flex: 0 0 3.6rem } .better { color: light-dark(#17694a, #7fd8b0) }

@@ -45,11 +45,15 @@ class Boost(StrictModel):
 class RankingKeys(VersionedRequest):
     """The keys that both routes take."""
 
-    k: int = Field(default=10, ge=1, le=LIMITS.k)
+    k: int = Field(default=10, ge=1, le=LIMITS.k, description="How many results.")
     offset: int = Field(default=0, ge=0, description="Skip so many results.")
-    filter: dict[str, Any] | None = None
-    boost: list[Boost] | None = Field(default=None, max_length=MAX_BOOSTS)
-    exclude: list[Id] | None = Field(default=None, max_length=LIMITS.list_values)
+    filter: dict[str, Any] | None = Field(default=None, description="Keep only what matches.")
+    boost: list[Boost] | None = Field(
+        default=None, max_length=MAX_BOOSTS, description="Add to scores, by a filter or a field."
+    )
+    exclude: list[Id] | None = Field(
+        default=None, max_length=LIMITS.list_values, description="Ids to leave out."
+    )
     exclude_seen: bool | list[str] | None = Field(
         default=None,
         description="Leave out what was had, in all or these tables. True unless `only_seen`.",
@@ -57,7 +61,9 @@ class RankingKeys(VersionedRequest):
     only_seen: bool | list[str] = Field(
         default=False, description="Keep only what was had, in all or these tables."
     )
-    field_weights: dict[str, Annotated[float, Field(ge=0, le=1e6)]] | None = None
+    field_weights: dict[str, Annotated[float, Field(ge=0, le=1e6)]] | None = Field(
+        default=None, description="Factors on the weights of the query's fields."
+    )
     group_by: str | None = Field(
         default=None, description="Limit the results that share this field."
     )
@@ -66,8 +72,8 @@ class RankingKeys(VersionedRequest):
         default=0, ge=0, le=1, description="How much variety counts against score."
     )
     include: list[Literal["record", "embedding", "explanation"]] | None = None
-    exact: bool = False
-    min_score: float | None = None
+    exact: bool = Field(default=False, description="Score every record, without the index.")
+    min_score: float | None = Field(default=None, description="Leave out what scores less.")
     min_revision: int | None = Field(
         default=None, ge=0, description="Wait up to 5 s for this write."
     )

@@ -1,46 +1,88 @@
-// A 2-D map of vectors, on the first two principal components of a sample.
+// A map of a query and its neighbours among a sample of the table.
+import { go } from "./address.js";
+import { ask, lookUp } from "./api.js";
+import { element, fill } from "./dom.js";
+import { projection } from "./projection.js";
+import { queryAbout, titleOf } from "./records.js";
 
-const SIZE = 400;
-const dot = (a, b) => a.reduce((sum, value, at) => sum + value * b[at], 0);
+const [SIZE, MARGIN, SAMPLE] = [400, 12, 400];
+const ABOUT = "A sample on its two main axes, which hide most of the distances. The query is red, its results blue.";
+const samples = new Map();
 
-/** A function from a vector to its two coordinates. */
-export function projection(vectors) {
-  const mean = vectors[0].map((_, at) => vectors.reduce((sum, v) => sum + v[at], 0) / vectors.length);
-  const centre = (vector) => vector.map((value, at) => value - mean[at]);
-  let rest = vectors.map(centre);
-  const axes = [1, 2].map((seed) => {
-    let axis = mean.map((_, at) => Math.sin(seed * (at + 1)));
-    for (let round = 0; round < 25; round++) {
-      const along = rest.map((row) => dot(row, axis));
-      axis = axis.map((_, at) => rest.reduce((sum, row, n) => sum + row[at] * along[n], 0));
-      const length = Math.hypot(...axis) || 1;
-      axis = axis.map((value) => value / length);
-    }
-    rest = rest.map((row) => {
-      const along = dot(row, axis);
-      return row.map((value, at) => value - along * axis[at]);
-    });
-    return axis;
-  });
-  return (vector) => axes.map((axis) => dot(centre(vector), axis));
+function shape(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
 }
 
-/** Each point has `at`, `kind` and `title`, and may have `pick`. */
-export function draw(svg, points) {
-  const scales = [0, 1].map((axis) => {
+const svg = shape("svg", {
+  viewBox: `0 0 ${SIZE} ${SIZE}`,
+  role: "img",
+  "aria-label": "The query and its results among other records",
+});
+const caption = element("figcaption", { className: "quiet" });
+export const mapFigure = element("figure", { id: "map", hidden: true }, element("h3", {}, "Map"), svg, caption);
+
+async function sampleOf(table) {
+  if (!samples.has(table)) {
+    const records = (await ask("/browse", { table, limit: SAMPLE })).data.filter((match) => match.embedding);
+    samples.set(table, { records, project: records.length && projection(records.map((match) => match.embedding)) });
+  }
+  return samples.get(table);
+}
+
+async function pointsOf({ view, ...keys }) {
+  const { table, id, record, target = table } = keys;
+  const owner = target.split(".")[0];
+  const [{ records, project }, { results }, own] = await Promise.all([
+    sampleOf(owner),
+    ask("/similar", { ...keys, include: owner === target ? ["embedding", "record"] : ["embedding"] }),
+    record
+      ? ask("/embed", { table, records: [record] }).then(({ data }) => data)
+      : lookUp(table, id ? [id] : []).then((found) => [...found.values()]),
+  ]);
+  const points = (kind, matches) =>
+    matches
+      .filter((match) => project && match.embedding)
+      .map((match) => ({
+        kind,
+        at: project(match.embedding),
+        title: kind === "asked" ? "the query" : match.record ? titleOf(owner, match) : match.id,
+        query: kind !== "asked" && match.record && queryAbout(owner, match.id),
+      }));
+  return [...points("", records), ...points("near", results), ...points("asked", own)];
+}
+
+function circles(points) {
+  const [x, y] = [0, 1].map((axis) => {
     const values = points.map((point) => point.at[axis]);
     const [low, high] = [Math.min(...values), Math.max(...values)];
-    return (value) => 12 + ((SIZE - 24) * (value - low)) / (high - low || 1);
+    return (point) => MARGIN + ((SIZE - 2 * MARGIN) * (point.at[axis] - low)) / (high - low || 1);
   });
-  const make = (tag) => document.createElementNS(svg.namespaceURI, tag);
-  svg.replaceChildren(
-    ...points.map(({ at, kind, title, pick }) => {
-      const circle = make("circle");
-      const attributes = { cx: scales[0](at[0]), cy: scales[1](at[1]), r: kind ? 5 : 2.5, class: kind };
-      for (const [name, value] of Object.entries(attributes)) circle.setAttribute(name, value);
-      circle.append(Object.assign(make("title"), { textContent: title }));
-      circle.onclick = pick;
-      return circle;
-    }),
-  );
+  return points.map((point) => {
+    const circle = shape(
+      "circle",
+      { cx: x(point), cy: y(point), r: point.kind ? 6 : 3, class: point.kind },
+      shape("title", {}, point.title),
+    );
+    circle.onclick = () => point.query && go(point.query);
+    return circle;
+  });
+}
+
+/** Without a query, hides the map. */
+export async function drawMap(query, isLatest) {
+  mapFigure.hidden = !query;
+  fill(svg);
+  if (!query) return;
+  fill(caption, "Loading…");
+  try {
+    const points = await pointsOf(query);
+    if (!isLatest()) return;
+    fill(svg, circles(points));
+    fill(caption, ABOUT);
+  } catch (error) {
+    if (isLatest()) fill(caption, error.message);
+  }
 }
