@@ -18,6 +18,10 @@ from feat2vec.model.limits import LIMITS
 Scalar = str | int | float
 
 MISSING_MARKERS = frozenset({"NA", "N/A", "n/a", "#N/A", "null", "NULL", "\\N"})
+_GAPS = MISSING_MARKERS | {
+    *("NaN", "nan", "NaT", "None", "-", "--", "–", "—", "0000-00-00", "0000-00-00 00:00:00"),
+    *("#VALUE!", "#DIV/0!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
+}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 WEIGHTED_SUMS = ("bag", "bins", "linear", "pretrained")
 """Extractors that are a weighted sum of embedding rows, which serving computes in NumPy."""
@@ -195,6 +199,18 @@ class Field(Section):
         return self.parse(raw)
 
 
+class Typed(Field):
+    """A field whose values are not text, so that a word in their place can only mark a gap."""
+
+    missing: list[str] | None = None
+
+    def parse_cell(self, raw: str, folder: Path) -> Any:
+        return None if is_gap(raw) else self.parse(raw)
+
+    def is_missing(self, raw: Any) -> bool:
+        return is_blank(raw) or (self.missing is not None and raw in self.missing)
+
+
 def clean_text(raw: Any) -> str:
     """Text that SQLite and PostgreSQL can both store. Numbers and booleans become text."""
     if isinstance(raw, str):
@@ -215,6 +231,11 @@ def is_blank(raw: Any) -> bool:
     if isinstance(raw, str):
         return not (text := raw.strip()) or text in MISSING_MARKERS
     return raw is None or raw == []
+
+
+def is_gap(cell: Any) -> bool:
+    """Whether a source's cell is what programs write for a missing number, date or boolean."""
+    return cell.strip() in _GAPS if isinstance(cell, str) else cell != cell
 
 
 def texts_in(cells: Iterable[Scalar]) -> Iterator[str]:

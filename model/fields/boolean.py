@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from feat2vec.model.errors import BadInput, show
-from feat2vec.model.fields.base import Field, clean_text, is_blank
+from feat2vec.model.fields.base import Typed, clean_text
 
 SPELLINGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0", "0.0"), False
 )
 
 
-class Boolean(Field):
+class Boolean(Typed):
     type: Literal["boolean"] = "boolean"
 
     is_categorical: ClassVar[bool] = True
@@ -19,7 +19,7 @@ class Boolean(Field):
     def parse(self, raw: Any) -> bool | None:
         if isinstance(raw, bool):
             return raw
-        if is_blank(raw):
+        if self.is_missing(raw):
             return None
         value = (
             None if isinstance(raw, list | dict) else SPELLINGS.get(clean_text(raw).strip().lower())

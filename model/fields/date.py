@@ -7,12 +7,14 @@ from datetime import UTC, datetime, timedelta, timezone
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import pydantic
 
 from feat2vec.model.arrays.types import AnyArray
 from feat2vec.model.errors import Ambiguous, BadInput, show
-from feat2vec.model.fields.base import Field, Scalar, is_blank, texts_in
+from feat2vec.model.fields.base import Scalar, Typed, texts_in
 from feat2vec.model.fields.encoders import Bins, Encoder
 from feat2vec.model.fields.timestamps import EPOCH, NUMBER, Unit, infer_unit, read_timestamp
+from feat2vec.model.fields.unicode import normalize
 
 _MONTHS = [
     "january",
@@ -45,17 +47,19 @@ _EMAIL_DATE = re.compile(r"(?:\w{3}, )?\d\d? [A-Za-z]{3} \d{4} ")
 _AMERICAN_HOURS = {"E": -5, "C": -6, "M": -7, "P": -8}
 
 
-class Date(Field):
+class Date(Typed):
     type: Literal["date"] = "date"
     extractor: Literal["bins"] = "bins"
     day_first: bool | None = None
+    first_year: int | None = pydantic.Field(None, ge=1000, le=9900)
+    """Two-digit years lie in the hundred years from this one on."""
     unit: Unit | None = None
 
     ordered: ClassVar[bool] = True
     extractors: ClassVar[tuple[str, ...]] = ("bins",)
 
     def parse(self, raw: Any) -> str | None:
-        if is_blank(raw):
+        if self.is_missing(raw):
             return None
         if isinstance(raw, str) or type(raw) in (int, float):
             with suppress(ValueError, OverflowError):
@@ -91,10 +95,16 @@ class Date(Field):
     def _order(self, a: str, b: str, c: str, mark: str, text: str) -> tuple[int, int, int]:
         if len(a) == 4 and a.isdigit():
             return int(a), _month(b), int(c)
+        year = int(c)
         if len(c) != 4:
             if len(c) != 2 or min(_month(a), _month(b)) > 12 or max(_month(a), _month(b)) > 31:
                 raise ValueError(text)
-            raise Ambiguous(f"{show(text)} does not name its century: write the year in full")
+            if self.first_year is None:
+                raise Ambiguous(
+                    f"{show(text)} does not name its century: if the year comes last, "
+                    "set first_year = 1950 on the field for 1950 to 2049"
+                )
+            year = self.first_year + (year - self.first_year) % 100
         day_first: bool | None
         if a.isalpha() or b.isalpha():
             day_first = b.isalpha()
@@ -107,14 +117,14 @@ class Date(Field):
                 f"{show(text)} could have its day or its month first: "
                 "set day_first = true or false on the field"
             )
-        return (int(c), _month(b), int(a)) if day_first else (int(c), _month(a), int(b))
+        return (year, _month(b), int(a)) if day_first else (year, _month(a), int(b))
 
     def infer_format(
         self, cells: Iterable[Scalar], separator: str | None, earlier: Self | None = None
     ) -> Self:
         inferred: dict[str, Any] = {}
         if self.day_first is None:
-            found = (re.match(r"(\d\d?)[-/. ](\d\d?)[-/. ]\d{4}", c) for c in texts_in(cells))
+            found = (re.match(r"(\d\d?)[-/. ](\d\d?)[-/. ]\d\d", c) for c in texts_in(cells))
             pairs = {(int(match[1]), int(match[2])) for match in found if match}
             proven = {first > 12 for first, second in pairs if max(first, second) > 12}
             if len(proven) == 1:
@@ -141,11 +151,14 @@ class Date(Field):
 
 def _text_of(raw: Scalar) -> str:
     number = int(raw) if isinstance(raw, float) and raw.is_integer() else raw
-    return str(number).strip().removesuffix(".0")[:64]
+    text = str(number).strip().removesuffix(".0")[:64]
+    text = text if text.isascii() else normalize("NFKC", text)
+    return text.replace(",", ".") if text[5:6] == "," and text[:5].isdigit() else text
 
 
 def _split_zone(text: str) -> tuple[str, timezone]:
     """The text without the time zone that ends it, and that zone. Without one, it is UTC."""
+    text = text.removesuffix(" UTC").removesuffix(" GMT")
     found = _ZONE.fullmatch(text)
     # The last part of 31-03-2024 is no offset.
     if found is None or (found["sign"] == "-" and not _HAS_CLOCK.search(found["rest"])):

@@ -1,6 +1,7 @@
 """Numbers, with either decimal mark and the usual thousands separators."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any, ClassVar, Literal, Self
@@ -9,7 +10,8 @@ import numpy as np
 import pydantic
 
 from feat2vec.model.errors import Ambiguous, BadInput, show
-from feat2vec.model.fields.base import Field, Scalar, is_blank, texts_in
+from feat2vec.model.fields.amounts import is_sign, plain_unit, split_amount
+from feat2vec.model.fields.base import Scalar, Typed, is_blank
 from feat2vec.model.fields.encoders import Bins, Components, Encoder, number_text, quantile_points
 
 MAX_MAGNITUDE = 1e150  # its square is still finite
@@ -40,23 +42,29 @@ def _number_of(text: str) -> float:
     return int(whole) if whole.lstrip("+-").isdigit() and not fraction.strip("0") else float(text)
 
 
-def _readings(text: str) -> dict[str, float]:
-    """The number that the text means, under each decimal mark that it fits."""
+def _readings(text: str) -> tuple[dict[str, float], str]:
+    """The number that the text means under each decimal mark that it fits, and its unit."""
     if _USUAL.fullmatch(text):
-        return {".": float(text)} if "." in text else dict.fromkeys(".,", int(text))
-    text = text.strip().replace("−", "-")
-    return {
-        mark: _number_of(text.translate(_DIGITS_ONLY[mark]))
+        return {".": float(text)} if "." in text else dict.fromkeys(".,", int(text)), ""
+    if len(text) >= 400 or (amount := split_amount(text)) is None:
+        return {}, ""
+    readings = {
+        mark: _number_of(amount.number.translate(_DIGITS_ONLY[mark]))
         for mark, spelling in _SPELLINGS.items()
-        if len(text) < 400 and spelling.fullmatch(text)
+        if spelling.fullmatch(amount.number)
     }
+    if amount.is_grouped and len(readings) == 2:
+        readings = {mark: number for mark, number in readings.items() if mark not in amount.number}
+    return readings, amount.unit
 
 
-class Number(Field):
+class Number(Typed):
     type: Literal["number"] = "number"
     extractor: str = "bins"
     columns: list[str] | None = pydantic.Field(None, min_length=1)
     decimal: Literal[".", ",", "unclear"] | None = None
+    unit: str | None = None
+    """The currency or unit that may stand beside a number. Any other is refused."""
 
     ordered: ClassVar[bool] = True
     extractors: ClassVar[tuple[str, ...]] = ("bins", "mlp")
@@ -94,7 +102,7 @@ class Number(Field):
     def parse_element(self, raw: Any) -> int | float | None:
         if type(raw) is int or type(raw) is float:
             number = raw
-        elif is_blank(raw):
+        elif self.is_missing(raw):
             return None
         elif isinstance(raw, str):
             number = self._read(raw)
@@ -111,14 +119,21 @@ class Number(Field):
         return rounded
 
     def _read(self, text: str) -> float:
-        readings = _readings(text)
+        readings, unit = _readings(text)
         if not readings:
             raise BadInput(f"expected a number, got {show(text)}")
+        if unit and unit != plain_unit(self.unit or ""):
+            if self.unit:
+                raise BadInput(f"expected a number in {show(self.unit)}, got {show(text)}")
+            raise BadInput(
+                f"expected a number, got {show(text)}: if all are in that unit, "
+                f"set unit = {show(unit)} on the field"
+            )
         if len(set(readings.values())) == 1:
             return readings.popitem()[1]
         if self.decimal in readings:
             return readings[self.decimal]
-        if self.decimal is None and "," not in text:
+        if self.decimal is None and "," not in text and not unit.endswith("€"):
             return readings["."]
         raise Ambiguous(
             f"{show(text)} could mean {number_text(readings['.'])} or "
@@ -128,18 +143,16 @@ class Number(Field):
     def infer_format(
         self, cells: Iterable[Scalar], separator: str | None, earlier: Self | None = None
     ) -> Self:
-        if self.decimal is not None:
-            return self
-        marked = {tuple(_readings(cell)) for cell in texts_in(cells) if "," in cell or "." in cell}
-        proven = {marks[0] for marks in marked if len(marks) == 1}
-        if len(proven) == 1:
-            return self.model_copy(update={"decimal": proven.pop()})
-        if not proven and earlier and earlier.decimal in _SPELLINGS:
-            return self.model_copy(update={"decimal": earlier.decimal})
-        # Semicolon CSVs come from locales where 1.234 usually means 1234.
-        if marked and (proven or separator == ";"):
-            return self.model_copy(update={"decimal": "unclear"})
-        return self
+        marked, units = set[tuple[str, ...]](), Counter[str]()
+        for cell in cells:
+            readings, unit = _readings(str(cell))
+            units[unit] += any(readings.values())  # zero needs no unit
+            if isinstance(cell, str) and ("," in cell or "." in cell):
+                marked.add(tuple(readings))
+        before = earlier.decimal if earlier else None
+        decimal = self.decimal or _infer_decimal(marked, separator, before)
+        unit = _infer_unit(+units) if self.unit is None else self.unit
+        return self.model_copy(update={"decimal": decimal, "unit": unit or None})
 
     def keys(self, value: Any) -> Sequence[float]:
         return () if self.columns else (value,)
@@ -159,3 +172,22 @@ class Number(Field):
 
     def encoder(self, state: dict[str, Any]) -> Encoder:
         return Bins(state, float, number_text) if self.extractor == "bins" else Components(state)
+
+
+def _infer_decimal(
+    marked: set[tuple[str, ...]], separator: str | None, earlier: str | None
+) -> str | None:
+    """`marked` holds, for the cells with a point or comma, the decimal marks that each fits."""
+    proven = {marks[0] for marks in marked if len(marks) == 1}
+    if len(proven) == 1:
+        return proven.pop()
+    if not proven and earlier in _SPELLINGS:
+        return earlier
+    # Semicolon CSVs come from locales where 1.234 usually means 1234.
+    return "unclear" if marked and (proven or separator == ";") else None
+
+
+def _infer_unit(counts: Counter[str]) -> str:
+    """The commonest unit. Beside plain numbers a word may be a multiple, as in 300 and 2k."""
+    unit = max(sorted(filter(None, counts)), key=counts.__getitem__, default="")
+    return unit if is_sign(unit) or "" not in counts else ""

@@ -1,13 +1,15 @@
 """Ids, and fields that name a record of another table by its id."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from feat2vec.model.errors import BadInput, TooLarge, show
-from feat2vec.model.fields.base import Field, clean_text
+from feat2vec.model.fields.base import Field, Scalar, clean_text, texts_in
 from feat2vec.model.limits import LIMITS
 
 _CONTROL = re.compile(r"[\x00-\x1f]")
+_DECIMAL = re.compile(r"\d+\.(\d+)", re.ASCII)
 
 
 def parse_id(raw: Any) -> str:
@@ -35,3 +37,18 @@ class Ref(Field):
 
     def parse(self, raw: Any) -> str | None:
         return None if raw is None or raw == "" else parse_id(raw)
+
+
+def are_floats(cells: Iterable[Scalar]) -> bool:
+    """Whether a column's ids were saved as floats, as pandas does once one is missing. Beside a
+    `1.5`, a `1.0` is an id like any other."""
+    found = (_DECIMAL.fullmatch(cell) for cell in texts_in(cells) if "." in cell)
+    return {match[1] for match in found if match} == {"0"}
+
+
+class SavedAsFloats(Ref):
+    """Reads a source in which `301.0` is the id 301. Requests name ids exactly."""
+
+    def parse(self, raw: Any) -> str | None:
+        is_float = isinstance(raw, str) and _DECIMAL.fullmatch(raw)
+        return super().parse(raw[:-2] if is_float else raw)

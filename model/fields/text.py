@@ -13,6 +13,7 @@ from feat2vec.model.arrays.types import Ints
 from feat2vec.model.fields.base import clean_text
 from feat2vec.model.fields.category import Textual
 from feat2vec.model.fields.encoders import EMPTY, Components, Encoder, Vocabulary
+from feat2vec.model.fields.markup import without_markup
 from feat2vec.model.fields.spelling import with_ngrams
 from feat2vec.model.fields.unicode import normalize
 from feat2vec.model.fields.words import tagged_words, without_accents, words
@@ -95,9 +96,11 @@ class Text(Textual):
     def keys(self, value: Any) -> Sequence[str]:
         return (normalize("NFC", value.strip()),)
 
-    def tokens(self, value: str, keep_accents: bool = False) -> list[str]:
-        if not (value.isascii() or keep_accents or self.init):  # a corpus's words have accents
-            value = without_accents(value)
+    def tokens(self, value: str, is_format_1: bool = False) -> list[str]:
+        """The vocabularies of format 1 keep markup and accents. A corpus's words keep accents."""
+        if not is_format_1:
+            value = without_markup(value)
+            value = value if value.isascii() or self.init else without_accents(value)
         found = tagged_words(value) if self.tags else words(value)
         if self.extractor != "bag":
             return found[: MAX_SEQUENCE * (2 if self.tags else 1)]
@@ -125,9 +128,7 @@ class Text(Textual):
     def encoder(self, state: dict[str, Any]) -> Encoder:
         if not self.has_tokens:
             return Components(state)
-        keep_accents = state.get("accents", True)  # as in the vocabularies of format 1
+        is_format_1 = state.get("accents", True)
         single_words = self.model_copy(update={"ngrams": 1})
-        split, reported = (
-            partial(f.tokens, keep_accents=keep_accents) for f in (self, single_words)
-        )
+        split, reported = (partial(f.tokens, is_format_1=is_format_1) for f in (self, single_words))
         return Vocabulary(state, split, reported)

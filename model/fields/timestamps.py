@@ -1,4 +1,4 @@
-"""Dates that are written as one number: Unix times, and calendar digits such as 20240331120000."""
+"""Dates that are written as one number: Unix times, 20240331120000, a spreadsheet's days."""
 
 import re
 from collections import Counter
@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-Unit = Literal["s", "ms", "us", "ns", "calendar"]
+Unit = Literal["s", "ms", "us", "ns", "calendar", "days"]
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 NUMBER = re.compile(r"-?(\d{1,19})(\.\d+)?", re.ASCII)
 
 _UNITS_BY_DIGITS: dict[int, Unit] = {
@@ -28,7 +29,9 @@ _CALENDAR_DIGITS = (8, 10, 12, 14, 17)
 def read_timestamp(text: str, unit: Unit | None) -> datetime:
     """`text` matches `NUMBER`. Without a `unit` from the column, its length has to tell."""
     digits = _digits(text)
-    if unit is None or (unit == "calendar" and digits not in _CALENDAR_DIGITS):
+    if unit == "days" and digits <= 5:
+        return SPREADSHEET_EPOCH + timedelta(seconds=round(float(text) * 86_400))
+    if unit is None or unit == "days" or (unit == "calendar" and digits not in _CALENDAR_DIGITS):
         if digits != 10 and _looks_like_calendar(text):
             unit = "calendar"
         elif 9 <= digits <= 13 or digits in _RECENT_DIGITS:
@@ -50,6 +53,8 @@ def infer_unit(texts: Iterable[str]) -> Unit | None:
     A column of recent dates needs none, so that it may mix units, and requests may use another.
     """
     shapes = Counter((_digits(text), _looks_like_calendar(text)) for text in texts)
+    if shapes[5, False] and all(digits <= 5 for digits, _ in shapes):
+        return "days"
     units: Counter[Unit | None] = Counter()
     for (digits, is_calendar), count in sorted(shapes.items(), reverse=True):
         units["calendar" if is_calendar else _UNITS_BY_DIGITS.get(digits)] += count

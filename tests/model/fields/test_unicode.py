@@ -30,7 +30,7 @@ def test_the_result_is_unicodes(form, parts):
     [
         Text().tokens,
         Text().keys,
-        lambda text: Text().tokens(text, keep_accents=True),
+        lambda text: Text().tokens(text, is_format_1=True),
         Category(ignore_case=True).parse,
         Category().spelling,
         Categories().parse,
