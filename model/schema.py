@@ -4,8 +4,9 @@ import re
 import tomllib
 from collections.abc import Collection, Mapping
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import pydantic
 
@@ -38,9 +39,24 @@ class Label(Section):
         return types.get(self.task, Categories)(embed=False)  # type: ignore[no-any-return]
 
 
+def check_encoding(name: str | None) -> str | None:
+    try:
+        "a".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise ValueError(f"{show(name)} is no encoding that Python knows, such as cp1252") from None
+    return name
+
+
 class Table(Section):
     source: Any = pydantic.Field(None, exclude=True)
     query: str | None = pydantic.Field(None, exclude=True)
+    encoding: Annotated[str | None, pydantic.AfterValidator(check_encoding)] = pydantic.Field(
+        None, exclude=True
+    )
+    sheet: str | None = pydantic.Field(None, exclude=True)
+    columns: tuple[Annotated[str, pydantic.Field(min_length=1)], ...] | None = pydantic.Field(
+        None, min_length=2, exclude=True
+    )
     id: str | None = None
     weight: str | None = None
     time: str | None = None
@@ -122,6 +138,16 @@ class Table(Section):
     def is_dated(self) -> bool:
         """Whether the table has a `time` that is a date, and not a plain counter."""
         return self.time is not None and self.stored[self.time].shape == "date"
+
+    @property
+    def source_columns(self) -> list[str]:
+        """The columns that its source must have."""
+        groups = [field.column_group or [name] for name, field in self.stored.items()]
+        return list(dict.fromkeys(chain(*groups, [] if self.id is None else [self.id])))
+
+    @property
+    def reads_files(self) -> bool:
+        return isinstance(self.source, str | Path) and not str(self.source).startswith("env:")
 
     @property
     def roles(self) -> tuple[str, str]:
@@ -255,7 +281,7 @@ class Schema(Section):
         if keys and fitting and (len(candidates) > 1 or candidates[0] not in fitting):
             candidates = fitting
         if len(candidates) != 1:
-            raise BadInput(f"say which `table` is meant: {listed(self.tables)}", "table")
+            raise BadInput(f"say which `table` is meant: {listed(candidates)}", "table")
         return candidates[0]
 
     def widened(self, other: "Schema") -> "Schema":

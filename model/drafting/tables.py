@@ -1,174 +1,93 @@
-"""Which files are catalogues and which interactions, and the refs between them."""
+"""Which sources are catalogues and which are logs, and the tables that they make together."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import NamedTuple
 
-from feat2vec.model.drafting.columns import CODE_WORDS, ID_WORDS, Guess, guess_column, name_words
-from feat2vec.model.errors import BadInput, Feat2VecError
-from feat2vec.model.fields.ref import parse_id
+from feat2vec.model.drafting.catalogues import draft_catalogue
+from feat2vec.model.drafting.cleaning import note_rounded_codes, without_other_rows
+from feat2vec.model.drafting.draft import Draft
+from feat2vec.model.drafting.flattening import flatten
+from feat2vec.model.drafting.inputs import Input
+from feat2vec.model.drafting.logs import Log
+from feat2vec.model.drafting.roles import Roles, find_roles
+from feat2vec.model.drafting.selection import Profile, Selection
+from feat2vec.model.errors import BadInput, show
 from feat2vec.model.fields.unicode import normalize
-from feat2vec.model.sources.files import column_names, find_files, read_files
-
-ACTOR_WORDS = {"user", "customer", "member", "visitor", "reviewer", "buyer", "account", "session"}
-WEIGHT_WORDS = {
-    "rating",
-    "stars",
-    "overall",
-    "score",
-    "weight",
-    "count",
-    "quantity",
-    "qty",
-    "plays",
-}
+from feat2vec.model.sources.staging import stage
 
 
-@dataclass
-class Draft:
-    name: str
-    path: Path | None = None
-    cells: dict[str, list[Any]] = field(default_factory=dict)
-    ids: dict[str, set[str]] = field(default_factory=dict)
-    """The distinct values of each column whose every value could be an id."""
-    columns: dict[str, Guess] = field(default_factory=dict)
-    keys: dict[str, str] = field(default_factory=dict)
-    """The columns named by `id`, `weight` and `time`."""
-    refs: dict[str, str] = field(default_factory=dict)
+class Opened(NamedTuple):
+    draft: Draft
+    rows: Selection
 
-    @property
-    def is_used(self) -> bool:
-        return bool(self.refs) or any(guess.is_used for guess in self.columns.values())
-
-    def is_unique(self, column: str) -> bool:
-        return len(self.ids[column]) == len(self.cells[column])
-
-    def claim(self, key: str, column: str | None) -> None:
-        if column is not None:
-            self.keys[key] = column
-            del self.columns[column]
-
-
-def draft_tables(files: Sequence[Path], config_folder: Path) -> list[Draft]:
-    drafts: list[Draft] = []
-    for path in (found for file in files for found in find_files(Path(), str(file))):
-        drafts.append(_read(_unused(path.name.partition(".")[0], drafts), path, config_folder))
-    for draft in drafts:
-        draft.claim("id", _id_column(draft))
-    catalogues = [draft for draft in drafts if "id" in draft.keys and draft.is_used]
-    for draft in list(drafts):
-        _link(draft, catalogues, drafts)
-    return drafts
-
-
-def _read(name: str, path: Path, config_folder: Path) -> Draft:
-    cells, _ = read_files(path.parent, path.name, column_names(path))
-    draft = Draft(name, path, {column: list(raw) for column, raw in cells.columns.items()})
-    for column, values in draft.cells.items():
-        if not values:
-            raise BadInput(f"{path}: the file has no rows")
-        draft.columns[column] = guess_column(
-            column, values, cells.separator, path.parent, config_folder
+    def as_catalogue(self, referred: Sequence[Profile]) -> tuple[Draft, Profile | None]:
+        """On a copy of the draft, as the source may yet turn out to be a log."""
+        draft = replace(
+            self.draft, keys={}, choices=[*self.draft.choices], notices=[*self.draft.notices]
         )
-        try:
-            draft.ids[column] = set(map(parse_id, set(values)))
-        except (Feat2VecError, TypeError):
-            continue
-    return draft
+        return draft, draft_catalogue(draft, self.rows, referred)
 
 
-def _id_column(draft: Draft) -> str | None:
-    def likelihood(column: str) -> int:
-        named, guess = name_words(column), draft.columns[column]
-        if set(named[-1:]) & CODE_WORDS:
-            return 4 + (len(named) == 1) + (named[-1] in ID_WORDS)
-        is_first = column == next(iter(draft.columns))
-        if guess.type in (None, "text"):
-            return 2 + (is_first or guess.type is None)
-        return int(is_first and all(key.isdigit() for key in draft.ids[column]))
-
-    best = max(filter(draft.is_unique, draft.ids), key=likelihood, default=None)
-    # A log's times or texts can all differ by chance.
-    if best is None or likelihood(best) < (4 if len(_id_like(draft)) >= 2 else 1):
-        return None
-    return best
+def draft_tables(inputs: Sequence[Input]) -> list[Draft]:
+    with ExitStack() as stack:
+        sources: dict[str, Opened] = {}
+        for source in inputs:
+            name = _unused(source.stem, list(sources))
+            sources[name] = _open(Draft(name, source), source, stack)
+        return _link(sources)
 
 
-def _id_like(draft: Draft) -> list[str]:
-    return [
-        column
-        for column in draft.ids
-        if set(name_words(column)[-1:]) & (ID_WORDS | ACTOR_WORDS | {"item", "product"})
-        and not draft.is_unique(column)
-    ]
+def _open(draft: Draft, source: Input, stack: ExitStack) -> Opened:
+    staged = stack.enter_context(stage(source.files, source.options, source.pattern))
+    if not (rows := Selection(staged)).size:
+        raise BadInput(f"{source.files[0].path}: the file has no rows")
+    draft.notices += [*source.notices, *staged.remarks[:3]]
+    for name, written in staged.renamed.items():
+        draft.notices.append(f"the name {show(written)} is taken, so one column is {show(name)}")
+    for name, file in staged.lacking.items():
+        draft.notices.append(f"the column {show(name)} is left out, as {file} lacks it")
+    if len(source.files) > 1:
+        draft.choices.append(
+            f"{len(source.files):,} files now; later ones of such names count too."
+        )
+    note_rounded_codes(rows, draft)
+    return Opened(draft, flatten(without_other_rows(rows, draft), draft))
 
 
-def _link(draft: Draft, catalogues: list[Draft], drafts: list[Draft]) -> None:
-    """Marks a file as an interactions table if two of its columns hold record ids."""
-    targets = {
-        column: other.name
-        for column in draft.ids
-        for other in catalogues
-        if other is not draft
-        and not other.refs
-        and column in draft.columns
-        and _refers_to(draft, column, other)
-    }
-    ends = list(dict.fromkeys([*targets, *_id_like(draft)]))
-    actors = [column for column in ends if ACTOR_WORDS.intersection(name_words(column))]
-    # With an id of its own it could as well be a catalogue, with a brand_id and a shop_id.
-    if len(ends) < 2 or ("id" in draft.keys and not (targets and actors)):
-        return
-    actor = next(iter(actors), None) or next((c for c in ends[:2] if c not in targets), ends[0])
-    draft.keys.pop("id", None)
-    for column in (actor, next(column for column in ends if column != actor)):
-        draft.refs[column] = targets.get(column) or _bare_table(column, drafts)
-        del draft.columns[column]
-    draft.claim(
-        "time", next((c for c, guess in draft.columns.items() if guess.type == "date"), None)
-    )
-    draft.claim(
-        "weight", next((column for column in draft.columns if _is_weight(draft, column)), None)
-    )
-    for column, guess in draft.columns.items():
-        if guess.is_used:
-            draft.columns[column] = replace(
-                guess, is_used=False, note="name it to use it as context"
-            )
+def _link(sources: dict[str, Opened]) -> list[Draft]:
+    """A log may show only by the ids that it shares with catalogues, so it takes two rounds."""
+    by_names = {name: find_roles(source.rows, {}) for name, source in sources.items()}
+    referred = [c for roles in by_names.values() if roles for c in (roles.actor, roles.item)]
+    catalogues = {n: s.as_catalogue(referred) for n, s in sources.items() if not by_names[n]}
+    keys = {name: key for name, (draft, key) in catalogues.items() if key and draft.is_used}
+
+    def roles_of(name: str) -> Roles | None:
+        others = {other: key for other, key in keys.items() if other != name}
+        return find_roles(sources[name].rows, others) if others else by_names[name]
+
+    for name in [name for name in keys if roles_of(name)]:
+        del keys[name]
+    logs = {n: roles for n in sources if n not in keys and (roles := roles_of(n) or by_names[n])}
+    drafts = [sources[name].draft if name in logs else catalogues[name][0] for name in sources]
+    made: dict[str, Draft] = {}
+
+    def table_for(noun: str) -> Draft:
+        if noun not in made:
+            taken = [draft.name for draft in (*drafts, *made.values())]
+            plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+            made[noun] = Draft(_unused(f"{noun}_ids" if plural in taken else plural, taken))
+        return made[noun]
+
+    for name, roles in logs.items():
+        Log(*sources[name], roles).draft(table_for, is_only_log=len(logs) == 1)
+    return [*drafts, *made.values()]
 
 
-def _refers_to(draft: Draft, column: str, other: Draft) -> bool:
-    own, theirs = draft.ids[column], other.ids[other.keys["id"]]
-    if len(own & theirs) < 0.5 * len(own):
-        return False
-    stem = set(name_words(column)) - ID_WORDS
-    their_words = {*name_words(other.keys["id"]), *name_words(other.name)}
-    is_named_alike = any(word.startswith(part) for part in stem for word in their_words)
-    is_item = bool(stem & {"item", "product"}) and not any(
-        w.rstrip("s") in ACTOR_WORDS for w in their_words
-    )
-    # All-digit ids overlap by chance, so the column's name must also suggest the table.
-    return is_named_alike or is_item or column == other.keys["id"] or not all(map(str.isdigit, own))
-
-
-def _is_weight(draft: Draft, column: str) -> bool:
-    if draft.columns[column].type != "number" or not WEIGHT_WORDS.intersection(name_words(column)):
-        return False
-    return not any(str(cell).startswith(("-", "−")) for cell in draft.cells[column])
-
-
-def _bare_table(column: str, drafts: list[Draft]) -> str:
-    name = "_".join(word for word in name_words(column) if word not in ID_WORDS) or "item"
-    if not any(draft.name == f"{name}s" and draft.path is None for draft in drafts):
-        drafts.append(Draft(_unused(f"{name}s", drafts)))
-        return drafts[-1].name
-    return f"{name}s"
-
-
-def _unused(stem: str, drafts: list[Draft]) -> str:
+def _unused(stem: str, taken: Sequence[str]) -> str:
     name = re.sub(r"\W+", "_", normalize("NFC", stem)).strip("_")[:50] or "records"
-    while any(draft.name == name for draft in drafts):
+    while name in taken:
         name += "_"
     return name

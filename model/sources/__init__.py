@@ -2,19 +2,23 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from feat2vec.model.arrays.columns import Column, ColumnWriter
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields import Field
-from feat2vec.model.fields.ref import Ref
+from feat2vec.model.fields.ref import Ref, SavedAsFloats, are_floats
 from feat2vec.model.records import REPEAT_JOINT, Rows, check_unique, keys_of, repeats
 from feat2vec.model.schema import Schema, Table
 from feat2vec.model.sources.cells import Cells, Scalars
 from feat2vec.model.sources.expiry import unexpired
 from feat2vec.model.sources.exported import Exported
 from feat2vec.model.sources.files import read_files
+from feat2vec.model.sources.options import FileOptions
+from feat2vec.model.sources.queries import FileQueries
+from feat2vec.model.sources.quoting import query_line, sql_name
 from feat2vec.model.sources.typed import read_frame, read_query
 
 __all__ = ["Exported", "Sources", "read_sources", "read_table", "referenced_rows"]
@@ -39,12 +43,15 @@ class Sources(NamedTuple):
 def read_sources(schema: Schema, folder: Path, imported: Schema | None = None) -> Sources:
     """`imported` is the schema of the last import, whose inferred formats may still hold."""
     tables, rows, exported = dict(schema.tables), {}, {}
-    for name, table in schema.tables.items():
-        if table.source is not None:
-            earlier = imported.tables.get(name) if imported else None
-            tables[name], rows[name], exported[name] = read_table(name, table, folder, earlier)
-        elif table.stored and not table.refs:
-            raise BadInput(f"the table {name!r} needs a `source`")
+    with ExitStack() as stack:
+        queries = FileQueries(folder, list(schema.tables.values()), stack)
+        for name, table in schema.tables.items():
+            if table.source is not None:
+                earlier = imported.tables.get(name) if imported else None
+                cells, exported[name] = _read_cells(name, table, folder, queries)
+                tables[name], rows[name] = _parse_table(name, table, cells, folder, earlier)
+            elif table.stored and not table.refs:
+                raise BadInput(f"the table {name!r} needs a `source`")
     return Sources(Schema(model=schema.model, tables=tables), rows, exported)
 
 
@@ -58,33 +65,76 @@ def referenced_rows(schema: Schema, name: str, dataset: dict[str, Rows]) -> Rows
     return Rows.of(schema.tables[name], ((key, {}) for key in sorted(ids)))
 
 
-def read_table(
-    name: str, table: Table, folder: Path, earlier: Table | None = None
-) -> tuple[Table, Rows, Exported]:
+def read_table(name: str, table: Table, folder: Path) -> tuple[Table, Rows, Exported]:
     """The table with inferred formats filled in, its rows, and the source's export time."""
-    fields = dict(table.stored)
+    with ExitStack() as stack:
+        cells, exported = _read_cells(name, table, folder, FileQueries(folder, [table], stack))
+    return *_parse_table(name, table, cells, folder, None), exported
+
+
+def _read_cells(
+    name: str, table: Table, folder: Path, queries: FileQueries
+) -> tuple[Cells, Exported]:
+    wanted, source = table.source_columns, table.source
+    if not isinstance(source, str | Path):
+        if table.query is not None:
+            raise BadInput(f"{name}: a `query` reads files or a database, not data in memory")
+        return read_frame(name, source, wanted), Exported(time.time())
+    if not table.reads_files:
+        exported = Exported(time.time())
+        return read_query(name, str(source), table.query, wanted), exported
+    if table.query is not None:
+        return queries.read(name, table)
+    options = FileOptions(table.encoding, table.sheet, table.columns, frozenset(wanted))
+    return read_files(folder, str(source), wanted, options)
+
+
+def _parse_table(
+    name: str, table: Table, cells: Cells, folder: Path, earlier: Table | None
+) -> tuple[Table, Rows]:
+    fields, columns = dict(table.stored), {}
     if table.id is not None:
         fields[table.id] = Ref(table=name)
-    wanted = list(dict.fromkeys(c for key in fields for c in _columns_of(key, fields[key])))
-    exported = Exported(time.time())
-    if not isinstance(table.source, str | Path):
-        cells = read_frame(name, table.source, wanted)
-    elif table.query is not None or str(table.source).startswith("env:"):
-        cells = read_query(name, str(table.source), table.query, wanted)
-    else:
-        cells, exported = read_files(folder, str(table.source), wanted)
+    for key, field in fields.items():
+        if field.ref_table is None:
+            field = _with_format(key, field, cells, earlier.stored.get(key) if earlier else None)
+            fields[key], columns[key] = _parse_column(key, field, cells, folder)
+        else:
+            ids = SavedAsFloats if are_floats(Scalars([cells.columns[key]])) else Ref
+            _, columns[key] = _parse_column(key, ids(table=field.ref_table), cells, folder)
+    keys = _keys(table, columns, cells)
+    if table.id is not None:
+        del fields[table.id], columns[table.id]
+    return table.with_fields(fields), Rows(keys, columns)
 
-    columns = {}
-    for key in fields:
-        field = _with_format(key, fields[key], cells, earlier.stored.get(key) if earlier else None)
-        fields[key], columns[key] = _parse_column(key, field, cells, folder)
-    found = keys_of(table, columns, cells.place)
+
+def _keys(table: Table, columns: dict[str, Column], cells: Cells) -> Column:
+    try:
+        found = keys_of(table, columns, cells.place)
+    except BadInput as error:
+        if error.field == table.weight:
+            raise
+        clause = f"where {sql_name(str(error.field))}::varchar <> ''"
+        raise _with_query(error, table, "to skip such rows", clause) from None
     if table.id is None:
-        keys = _number_repeats(Column.of(found))
-    else:
-        check_unique(table, keys := columns.pop(table.id), cells.place)
-        del fields[table.id]
-    return table.with_fields(fields), Rows(keys, columns), exported
+        return _number_repeats(Column.of(found))
+    try:
+        check_unique(table, columns[table.id], cells.place)
+    except BadInput as error:
+        latest = f"partition by {sql_name(table.id)} order by _file desc, _line desc"
+        clause = f"qualify row_number() over ({latest}) = 1"
+        raise _with_query(error, table, "to keep the last", clause) from None
+    return columns[table.id]
+
+
+def _with_query(error: BadInput, table: Table, purpose: str, clause: str) -> BadInput:
+    """The error, with the line of config that would mend it."""
+    if not table.reads_files:
+        return error
+    cure = query_line(f"select * from rows {clause}")
+    if table.query is not None:
+        cure = f"to the query: {clause}"
+    return BadInput(f"{error.message}; {purpose}, add {cure}", error.field)
 
 
 def _columns_of(name: str, field: Field) -> list[str]:
@@ -111,7 +161,7 @@ def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[
         try:
             for raw in raws:
                 if type(raw) is not str:
-                    value = field.parse(raw)
+                    value = field.parse(raw if raw == raw else None)  # NaN is a missing number
                 elif (value := known.get(raw)) is None:
                     value = field.parse_cell(raw, folder)
                     if may_cache and len(raw) < 50 and len(known) < MAX_CACHED_VALUES:

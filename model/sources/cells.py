@@ -18,13 +18,14 @@ from feat2vec.model.arrays.types import AnyArray
 from feat2vec.model.errors import BadInput, show
 from feat2vec.model.fields.base import Scalar
 from feat2vec.model.fields.unicode import normalize
+from feat2vec.model.sources.quoting import query_line, sql_name
 
 NumberedRow = tuple[int, Sequence[Any]]
 
 
 class RawColumn:
     """Unparsed cells, kept on disk until the column's format has been inferred. Stored with marshal
-    because JSON cannot hold NaN, which the parser has to see and reject."""
+    because JSON cannot hold infinity, which the parser has to see."""
 
     def __init__(self) -> None:
         self._buffer, self._offsets = DiskArray(np.uint8), [0]
@@ -130,6 +131,10 @@ def find_columns(wanted: Iterable[str], header: Sequence[str], origin: str) -> l
         found = exact or [at for at, column in enumerate(plain) if column == plain_name(name)]
         if not found:
             there = ", ".join(map(show, header[:30]))
+            if (outer := name.partition(".")[0]) in header:
+                inner = ".".join(map(sql_name, name.split(".")))
+                query = query_line(f"select *, {inner} as {sql_name(name)} from rows")
+                there += f". To read inside {show(outer)}, add {query}"
             raise BadInput(f"{origin}: no column {show(name)}; it has {there}", name)
         if len(found) > 1:
             raise BadInput(f"{origin}: more than one column is named {show(name)}", name)

@@ -1,97 +1,145 @@
-"""CSV and its relatives. The declared columns reveal the header and the separator."""
+"""CSV and its relatives: finds the separator, and splits lines into cells.
+
+DuckDB's reader gives no line numbers, refuses mixed line ends and bzip2, needs a downloaded
+extension for most encodings, and joins the rows between two stray quotes.
+"""
 
 import csv
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from feat2vec.model.errors import BadInput
 from feat2vec.model.limits import LIMITS
-from feat2vec.model.sources.cells import Cells, NumberedRow, plain_name
+from feat2vec.model.sources.grids import LINES_SEARCHED, Grid, Header, Line, find_header
+from feat2vec.model.sources.options import ENCODING_CURE, FileOptions
 
-SEPARATORS = ",;\t|"
-LINES_SEARCHED = 50
-TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
+if TYPE_CHECKING:
+    from _csv import Reader
+
+SEPARATORS = (",", ";", "\t", "|", "::")
+SELDOM_QUOTED = ("\t", "::")
+"""Many programs write these without quoting anything, so a quote in them may be text."""
+CHARACTERS_SEARCHED = 1 << 20
 
 
-def read_delimited(file: TextIO, origin: str, cells: Cells) -> None:
+def read_delimited(file: TextIO, origin: str, options: FileOptions) -> Grid:
     top = _top(file, origin)
-    wanted = {plain_name(name) for name in cells.columns}
-
-    def fit(guess: tuple[int, str]) -> tuple[int, bool]:
-        names = split_line(top[guess[0]], guess[1])
-        return len(wanted.intersection(map(plain_name, names))), len(names) > 1
-
-    start, separator = max(((n, mark) for n in range(len(top)) for mark in SEPARATORS), key=fit)
-    header = split_line(top[start], separator)
-    positions, constants = cells.locate(header, origin)
-    cells.separator = separator
-    rows = _rows(chain(top[start + 1 :], file), start + 1, separator, header, positions, origin)
-    cells.add(f"{origin}, line", rows, constants)
-
-
-def guess_header(file: TextIO, origin: str) -> list[str]:
-    """The first full row, under the separator that cuts most rows into the same many cells."""
-    top, guesses = _top(file, origin), []
-    for separator in SEPARATORS:
-        rows = [row for row in csv.reader(top, delimiter=separator) if any(map(str.strip, row))]
-        for width, count in Counter(len(row) for row in rows if len(row) > 1).most_common(1):
-            named = (
-                [name.strip() for name in row if name.strip()] for row in rows if len(row) == width
-            )
-            header = next((names for names in named if len(names) > max(width / 2, 1)), None)
-            if header:
-                guesses.append((count, width, header))
-    if not guesses:
-        raise BadInput(f"{origin}: found no header with two or more columns")
-    return max(guesses)[2]
+    found = [(header, mark) for mark in SEPARATORS if (header := _header(top, mark, options))]
+    if not found:
+        raise BadInput(
+            f"{origin}: found no header with two or more columns, split by a comma, a semicolon, "
+            "a tab, | or ::"
+        )
+    header, separator = max(found, key=lambda each: each[0][:3])
+    splitter = _Splitter(origin, separator, len(header.names))
+    rows = splitter.rows(chain(top, file), header.line)
+    if header.line:
+        next(rows)
+    grid = Grid(origin, header, rows, separator)
+    grid.remarks = splitter.remarks
+    return grid
 
 
 def _top(file: TextIO, origin: str) -> list[str]:
+    """The first lines, and more if cells with line breaks make those too few rows."""
     csv.field_size_limit(LIMITS.body_bytes)
     top = list(islice(file, LINES_SEARCHED))
+    if any(line.count('"') % 2 for line in top):
+        top += _first_lines(file, CHARACTERS_SEARCHED)
     if not "".join(top).strip():
         raise BadInput(f"{origin}: the file is empty")
     if "\0" in top[0]:
-        raise BadInput(f"{origin}: this is not UTF-8 text; save it again as UTF-8")
+        raise BadInput(f"{origin}, line 1: this is not UTF-8 text; {ENCODING_CURE}")
     return top
 
 
-def split_line(line: str, separator: str) -> list[str]:
-    with suppress(csv.Error):
-        (names,) = csv.reader([line], delimiter=separator, skipinitialspace=True)
-        return [name.strip() for name in names]
-    return []
+def _first_lines(file: TextIO, characters: int) -> Iterator[str]:
+    while characters > 0 and (line := next(file, "")):
+        characters -= len(line)
+        yield line
 
 
-def _rows(
-    lines: Iterator[str],
-    skipped: int,
-    separator: str,
-    header: list[str],
-    positions: list[int],
-    origin: str,
-) -> Iterator[NumberedRow]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    named = max(at for at, name in enumerate(header) if name) + 1
-    line, last_line, last = skipped + 1, 0, [""]
-    try:
-        for row in reader:
-            if len(row) == named and row[0].strip():
-                is_record = row[0] != header[0] or [cell.strip() for cell in row] != header
-            else:
-                is_record = any(map(str.strip, row))
-                if is_record and (len(row) < named or any(map(str.strip, row[len(header) :]))):
+def _header(top: list[str], separator: str, options: FileOptions) -> Header | None:
+    reader = _reader(top, separator, strict=False)
+    rows, line = [], 1
+    for row in islice(reader, LINES_SEARCHED):
+        rows.append((line, row))
+        line = reader.line_num + 1
+    return find_header(rows, options)
+
+
+def _reader(lines: Iterable[str], separator: str, strict: bool) -> "Reader":
+    if len(separator) > 1:  # `csv` splits on one character
+        lines = (line.replace(separator, "\x1f") for line in lines)
+    delimiter = separator if len(separator) == 1 else "\x1f"
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+class _Splitter:
+    """Reads quotes as CSV does, but as text where they can only be that, as in `12" pan`."""
+
+    def __init__(self, origin: str, separator: str, width: int) -> None:
+        self._origin, self._separator, self._width = origin, separator, width
+        self.remarks: list[str] = []
+
+    def rows(self, lines: Iterator[str], header_line: int) -> Iterator[Line]:
+        """The rows from the header on."""
+        line = max(header_line, 1)
+        lines = islice(lines, line - 1, None)
+        taken: list[str] = []
+        put_back: deque[str] = deque()
+
+        def feed() -> Iterator[str]:
+            while text := put_back.popleft() if put_back else next(lines, ""):
+                taken.append(text)
+                yield text
+
+        reader = _reader(feed(), self._separator, strict=True)
+        while True:
+            try:
+                for row in reader:
+                    if len(taken) > 1 and self._joins_rows(taken, line):
+                        break
+                    yield line, row
+                    line += len(taken)
+                    taken.clear()
+                else:
+                    return
+            except csv.Error as error:
+                if not self._has_stray_quotes(taken):
                     raise BadInput(
-                        f"{origin}, line {line}: {len(row)} cells, but the header has {named}"
-                    )
-            if is_record:
-                last_line, last = line, row
-                yield line, [row[at].strip() for at in positions]
-            line = skipped + reader.line_num + 1
-    except csv.Error as error:
-        raise BadInput(f"{origin}, line {line}: check its quotes ({error})") from error
-    if plain_name(last[0]).rstrip(":") in TOTALS and not all(map(str.strip, last[:named])):
-        raise BadInput(f"{origin}, line {last_line}: this looks like a row of totals; delete it")
+                        f"{self._origin}, line {line}: check its quotes ({error})"
+                    ) from error
+            yield line, self._split_plainly(taken[0])
+            line += 1
+            put_back.extendleft(reversed(taken[1:]))
+            taken.clear()
+            reader = _reader(feed(), self._separator, strict=True)
+
+    def _is_row(self, text: str) -> bool:
+        return len(self._split_plainly(text)) == self._width
+
+    def _joins_rows(self, taken: list[str], line: int) -> bool:
+        """Whether a cell with line breaks is really whole rows between two stray quotes."""
+        if self._width < 2 or not all(self._is_row(text) for text in taken if text.strip()):
+            return False
+        if self._separator not in SELDOM_QUOTED and not self.remarks and self._width > 2:
+            self.remarks.append(
+                f"{self._origin}, lines {line} to {line + len(taken) - 1} are read as one row, "
+                "as quotes enclose them. If they are several, double the quotes"
+            )
+        return self._separator in SELDOM_QUOTED
+
+    def _has_stray_quotes(self, taken: list[str]) -> bool:
+        is_closed = len(taken) == 1 and taken[0].count('"') % 2 == 0
+        return (is_closed or self._separator in SELDOM_QUOTED) and self._is_row(taken[0])
+
+    def _split_plainly(self, text: str) -> list[str]:
+        """Only quotes around a whole cell count."""
+        mark = re.escape(self._separator)
+        pattern = rf' *"((?:[^"]|"")*)" *{mark}|(.*?){mark}'
+        found = re.findall(pattern, text.rstrip("\r\n") + self._separator)
+        return [quoted.replace('""', '"') or plain for quoted, plain in found]

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
 from decimal import Decimal
@@ -12,41 +12,44 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 import numpy as np
+import orjson
 
 from feat2vec.model.arrays.columns import CHUNK
 from feat2vec.model.errors import BadInput
 from feat2vec.model.sources.cells import Cells, find_columns
-from feat2vec.model.sources.documents import add_objects
+from feat2vec.model.sources.documents import Documents, add_documents
+from feat2vec.model.sources.quoting import sql_text
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection, DuckDBPyRelation
+    from duckdb import DuckDBPyConnection
+
+_PLAIN_TYPES = {"VARCHAR", "BIGINT", "INTEGER", "DOUBLE", "BOOLEAN", "VARCHAR[]", "DOUBLE[]"}
 
 
 def read_parquet(path: Path, cells: Cells) -> None:
     with duckdb_connection(str(path)) as connection:
-        _parquet(connection, path).create_view("source")
-        _add_source(connection, str(path), cells)
+        _add_rows(connection, parquet_sql(path), str(path), cells)
 
 
 def parquet_columns(path: Path) -> list[str]:
     with duckdb_connection(str(path)) as connection:
-        return _parquet(connection, path).columns
+        return connection.sql(parquet_sql(path)).columns
 
 
-def _parquet(connection: "DuckDBPyConnection", path: Path) -> "DuckDBPyRelation":
+def parquet_sql(path: Path) -> str:
     # DuckDB's own partitions would turn `007` into 7, and replace a column of the file.
-    return connection.read_parquet(glob.escape(str(path)), hive_partitioning=False)
+    return f"FROM read_parquet({sql_text(glob.escape(str(path)))}, hive_partitioning = false)"
 
 
 def read_frame(name: str, frame: Any, wanted: list[str]) -> Cells:
     """A pandas, Polars or Arrow table, or a list of dicts."""
     cells, origin = Cells(wanted), f"the data of {name}"
     if isinstance(frame, list):
-        add_objects(enumerate(map(plain, frame), 1), origin, "row", cells)
+        add_documents(Documents(origin, "row", enumerate(map(plain, frame), 1)), cells)
         cells.check_keys(origin)
     else:
         with duckdb_connection(origin) as connection:
-            _add_source(connection.register("source", frame), origin, cells)
+            _add_rows(connection.register("source", frame), "FROM source", origin, cells)
     return cells
 
 
@@ -54,7 +57,7 @@ def read_query(name: str, source: str, query: str | None, wanted: list[str]) -> 
     import sqlalchemy  # slow to import, and most runs read files
 
     variable, origin = source.removeprefix("env:"), f"the query of {name}"
-    if variable == source or query is None:
+    if query is None:
         raise BadInput(f'{name}: a database needs both source = "env:NAME" and a `query`')
     if variable not in os.environ:
         raise BadInput(f"{name}: the environment variable {variable} is not set")
@@ -112,36 +115,67 @@ def plain(value: Any) -> Any:
 def duckdb_connection(origin: str) -> Iterator["DuckDBPyConnection"]:
     import duckdb
 
+    config: dict[str, Any] = {"autoinstall_known_extensions": False}
+    with duckdb_errors(origin), duckdb.connect(config=config) as connection:
+        connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        yield connection
+
+
+@contextmanager
+def duckdb_errors(origin: str) -> Iterator[None]:
+    import duckdb
+
     try:
-        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            yield connection
-    except duckdb.Error as error:
-        raise BadInput(f"{origin}: {str(error).splitlines()[0]}") from error
+        yield
+    except duckdb.Error as error:  # what follows the cause repeats the SQL
+        cause = str(error).partition("\n\n")[0].splitlines()[:2]
+        raise BadInput(f"{origin}: {' '.join(cause)}") from error
 
 
 def frame_records(frame: Any) -> list[dict[str, Any]]:
     with duckdb_connection("the records") as connection:
         names = connection.register("source", frame).table("source").columns
-        return [dict(zip(names, row)) for row in _source_rows(connection, range(len(names)))]
+        return [dict(zip(names, row)) for row in fetch_rows(connection, "FROM source")]
 
 
-def _add_source(connection: "DuckDBPyConnection", origin: str, cells: Cells) -> None:
-    positions, constants = cells.locate(connection.table("source").columns, origin)
-    cells.add(f"{origin}, row", enumerate(_source_rows(connection, positions), 1), constants)
+def _add_rows(connection: "DuckDBPyConnection", sql: str, origin: str, cells: Cells) -> None:
+    positions, constants = cells.locate(connection.sql(sql).columns, origin)
+    cells.add(f"{origin}, row", enumerate(fetch_rows(connection, sql, positions), 1), constants)
 
 
-def _source_rows(connection: "DuckDBPyConnection", positions: Iterable[int]) -> Iterator[Any]:
-    types = connection.table("source").types
-    picked = (_selected(f"#{at + 1}", str(types[at])) for at in positions)
-    result = connection.execute(f"SELECT {', '.join(picked)} FROM source")
+def fetch_rows(
+    connection: "DuckDBPyConnection", sql: str, positions: Iterable[int] | None = None
+) -> Iterator[Sequence[Any]]:
+    """A query's rows, with all or some columns, as JSON types."""
+    types = list(map(str, connection.sql(sql).types))
+    kinds = [(at, types[at]) for at in (range(len(types)) if positions is None else positions)]
+    picked = ", ".join(_selected(f"#{at + 1}", kind) for at, kind in kinds)
+    result = connection.execute(f"SELECT {picked} FROM ({sql})")
+    converters = [_converter(kind) for _, kind in kinds]
     while rows := result.fetchmany(CHUNK):
-        yield from map(plain, rows)
+        if any(converters):
+            yield from zip(
+                *(map(c, part) if c else part for c, part in zip(converters, zip(*rows)))
+            )
+        else:
+            yield from rows
+
+
+def _converter(kind: str) -> Callable[[Any], Any] | None:
+    if _holds_json(kind):
+        return lambda text: text and orjson.loads(text)
+    return None if kind in _PLAIN_TYPES else plain
+
+
+def _holds_json(kind: str) -> bool:
+    return kind.partition("[")[0] == "JSON"
 
 
 def _selected(column: str, kind: str) -> str:
+    if _holds_json(kind):
+        return f"to_json({column})"
     if "TIME ZONE" in kind:  # in UTC, as DuckDB needs one more package to hand over time zones
-        return f"{column}::TIMESTAMP"
+        return f"{column}::{kind.replace(' WITH TIME ZONE', '')}"
     if kind.partition("[")[0] == "FLOAT":
         # By way of its shortest text, a float32 19.99 stays 19.99, and is not 19.989999771118164.
         lists = "[]" * kind.count("[")

@@ -82,14 +82,16 @@ def demo(port: PortFlag = None) -> None:
 
 @app.command()
 def init(
-    files: Annotated[list[Path], Argument(help="CSV, TSV, JSON, JSON Lines or Parquet.")],
+    files: Annotated[list[Path], Argument(help="CSV, JSON, workbooks, Parquet, or folders.")],
     output: Annotated[Path, Option("--output", "-o")] = Path("feat2vec.toml"),
     force: Annotated[bool, Option("--force", help="Overwrite the config.")] = False,
+    encoding: Annotated[str | None, Option(help="Such as cp1252.  [default: utf-8]")] = None,
+    sheet: Annotated[str | None, Option(help="Of a workbook with several tables.")] = None,
 ) -> None:
-    """Write a commented feat2vec.toml with the types inferred from your files."""
+    """Write a commented feat2vec.toml with the tables and types found in your files."""
     from feat2vec.model.drafting import write_config
 
-    for warning in write_config(files, output, force):
+    for warning in write_config(files, output, force, encoding, sheet):
         print(warning, file=sys.stderr)
     print(f"wrote {output}: look it over, then run `feat2vec train {output}`")
 

@@ -49,7 +49,7 @@ def test_a_spreadsheet_export_gives_a_config_that_trains(tmp_path):
         "Stock;;\r\n\r\n",
         delimiter=";",
     )
-    tables, (doubt,) = drafted(tmp_path, path)
+    tables, (doubt, left_out) = drafted(tmp_path, path)
     fields = {"Désignation": "text", "Brand name": "category", "Price": "number", "Added": "date"}
     fields |= {
         "Tags": {"type": "categories", "separator": ","},
@@ -60,6 +60,7 @@ def test_a_spreadsheet_export_gives_a_config_that_trains(tmp_path):
         "Shop_export": {"source": "Shop export.csv", "id": "Art. Nr", "fields": fields}
     }
     assert "'Sold'" in doubt and "day_first" in doubt
+    assert left_out.endswith("'Link', 'Currency', 'Notes', 'Barcode'")
     results = feat2vec.train(tmp_path / "feat2vec.toml").similar(
         id="0007", k=5, filter={"In stock": "yes"}
     )
@@ -93,7 +94,8 @@ def test_refs_between_files(tmp_path):
         ("userId", "users"),
         ("movieId", "movies"),
     ]
-    assert tables["ratings"] == {"source": "ratings.csv", "time": "timestamp", "weight": "rating"}
+    assert '"rating"::double - 2.75 as "weight"' in tables["ratings"].pop("query")
+    assert tables["ratings"] == {"source": "ratings.csv", "time": "timestamp", "weight": "weight"}
     assert feat2vec.train(tmp_path / "feat2vec.toml").similar(table="users", id=1, target="movies")
 
 

@@ -13,6 +13,7 @@ import pytest
 from feat2vec.model.errors import BadInput
 from feat2vec.model.schema import read_config
 from feat2vec.model.sources import read_sources
+from tests.model.exports import json_lines, lines, workbook
 
 FIELDS = {
     "name": "text",
@@ -27,6 +28,13 @@ RECORDS = [
     {"id": "007", "name": "Tea, green", "prix été": 1234.5, "tags": ["a", "b"], "day": "2024-03-01", "ok": True},
     {"id": "8", "name": "Café", "tags": ["b"], "day": "2024-03-20", "ok": False},
 ]  # fmt: skip
+SHEET = [
+    [],
+    [None, "Stock list"],
+    [None, *HEADER.strip().split(",")],
+    [None, "007", "Tea, green", 1234.5000000000002, "a|b", (45352,), "true"],
+    [None, 8, "Café", None, "b", (45371,), "false"],
+]
 
 
 def read(folder, source, fields=FIELDS, **keys):
@@ -42,6 +50,7 @@ def read_file(folder, name, content, **options):
     return read(folder, name, **options)
 
 
+@pytest.mark.parametrize("query", [None, "select * from rows"])
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -55,12 +64,20 @@ def read_file(folder, name, content, **options):
         ("german.csv", HEADER.replace(",", ";") + "007;Tea, green;1.234,5;a, b;01.03.2024;Yes\n8;Café;NA;b;20.03.2024;no\n"),
         ("us.tsv", HEADER.replace(",", "\t") + '007\tTea, green\t1,234.50\t["a", "b"]\t3/1/2024\t1\n8\tCafé\tnull\tb\t3/20/2024\t0\n'),
         ("lines.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
+        ("list.jsonl", json.dumps(RECORDS, indent=1)),
+        ("indented.json", "".join(json.dumps(record, indent=1) for record in RECORDS)),
+        ("nan.jsonl", json_lines({"prix été": float("nan")} | record for record in RECORDS)),
+        ("floats.csv", CLEAN.replace("\n8,Café,", "\n8.0,Café,NaN").replace("1234.5", '"$1,234.50"')),
+        ("spaces.csv", CLEAN.replace("true\n", '"true" \n').replace('green"', 'green" ')),
+        ("days.csv", CLEAN.replace("2024-03-01", "45352").replace("2024-03-20", "45371")),
+        ("colons.dat", CLEAN.replace(",", "::").replace('"Tea:: green"', "Tea, green")),
+        ("book.xlsx", workbook(Notes=[["Read me"]], Stock=SHEET)),
         ("list.json", json.dumps(RECORDS, indent=1)),
         ("wrapped.json", json.dumps({"count": 2, "products": RECORDS})),
     ],
 )  # fmt: skip
-def test_files_as_people_save_them(tmp_path, name, content):
-    assert read_file(tmp_path, name, content) == RECORDS
+def test_files_as_people_save_them(tmp_path, name, content, query):
+    assert read_file(tmp_path, name, content, query=query) == RECORDS
 
 
 @pytest.mark.parametrize(
@@ -68,7 +85,7 @@ def test_files_as_people_save_them(tmp_path, name, content):
     [
         ("a.csv", CLEAN.replace("tags", "labels"), "a.csv: no column 'tags'"),
         ("a.csv", CLEAN.replace("1234.5", "cheap"), "line 2, column 'prix été': expected a number"),
-        ("a.csv", CLEAN.replace("1234.5", "NaN"), "line 2, column 'prix été'"),
+        ("a.csv", CLEAN.replace("1234.5", "Infinity"), "line 2, column 'prix été'"),
         ("a.csv", CLEAN.replace("\n8,", "\n007,"), "line 3: the id '007' is also at .*line 2"),
         ("a.csv", CLEAN.replace("\n8,", "\n,"), "line 3: 'id' is empty"),
         ("a.csv", CLEAN + "Total,,1234.5,,,\n", "line 4: this looks like a row of totals"),
@@ -82,9 +99,14 @@ def test_files_as_people_save_them(tmp_path, name, content):
         ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
         ("a.csv", "", "the file is empty"),
         ("a.csv.gz", CLEAN, "cannot be read"),
-        ("a.xlsx", b"PK", "a workbook; save its sheet as CSV"),
+        ("a.xlsx", b"PK", "cannot be read as a workbook"),
+        ("a.xlsx", workbook(S=[*SHEET, [None, 9, "a", "cheap"]]), "sheet 'S', row 6, column 'prix été'"),
+        ("a.xlsx", workbook(A=SHEET, B=SHEET), 'add sheet = "A"'),
+        ("a.csv", CLEAN.replace("1234.5", "2 kg").replace("Café,", "Café,3 g"), "line 2.*in 'g', got '2 kg'"),
+        ("a.csv", CLEAN.replace("1234.5", "2k").replace("Café,", "Café,300"), "line 2.*set unit = 'k'"),
+        ("a.csv", CLEAN.replace("2024-03-01", "1-Mar-24"), "line 2.*first_year"),
         ("a.parquet", CLEAN, "a.parquet"),
-        ("a.jsonl", json.dumps(RECORDS[0]) + '\n{"id": 2, "ok": NaN}', "line 2: invalid JSON near.*NaN"),
+        ("a.jsonl", json.dumps(RECORDS[0]) + '\n{"id": 2, "ok": no}', "line 2: invalid JSON near.*no"),
         ("a.jsonl", json.dumps(RECORDS[0]) + "\n[1]", "line 2: expected an object"),
         ("a.jsonl", json.dumps(RECORDS[1]), "no column 'prix été'"),
     ],
@@ -92,6 +114,40 @@ def test_files_as_people_save_them(tmp_path, name, content):
 def test_a_bad_file_names_its_place(tmp_path, name, content, message):
     with pytest.raises(BadInput, match=message):
         read_file(tmp_path, name, content)
+
+
+@pytest.mark.parametrize(
+    ("content", "keys"),
+    [
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (CLEAN.encode("utf-8-sig"), {"encoding": "UTF8"}),
+        (CLEAN.removeprefix(HEADER), {"columns": HEADER.strip().split(",")}),
+    ],
+)
+@pytest.mark.parametrize("query", [None, "from rows"])
+def test_a_table_names_its_encoding_and_columns(tmp_path, content, keys, query):
+    assert read_file(tmp_path, "a.csv", content, query=query, **keys) == RECORDS
+
+
+@pytest.mark.parametrize(
+    ("cells", "names"),
+    [
+        (['"Nordic throw', "Vase", 'Lamp 14"'], ['"Nordic throw', "Vase", 'Lamp 14"']),
+        (['"Nordic" throw', '"Vase', "Lamp"], ['"Nordic" throw', '"Vase', "Lamp"]),
+        (['"Two\nlines"', '"A ""B"""', '"Tab\there"'], ["Two\nlines", 'A "B"', "Tab\there"]),
+    ],
+)
+@pytest.mark.parametrize("layout", ["{0}\t{1}\tx", "{0}\tx\t{1}"])
+def test_stray_quotes_between_tabs_are_text(tmp_path, cells, names, layout):
+    content = lines(layout.format("id", "name"), *(layout.format(*row) for row in enumerate(cells)))
+    records = read_file(tmp_path, "a.tsv", content, fields={"name": "text"})
+    assert [record["name"] for record in records] == names
+
+
+def test_ids_with_a_fraction_are_exact(tmp_path):
+    records = read_file(tmp_path, "a.csv", "id,a\n1.0,x\n1.5,y\n", fields={"a": "text"})
+    assert [record["id"] for record in records] == ["1.0", "1.5"]
 
 
 def test_a_glob_joins_files_and_errors_name_the_right_one(tmp_path):
@@ -207,6 +263,7 @@ def test_a_query_on_postgresql(tmp_path, postgres, monkeypatch):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
+        ({"id": "id", "encoding": "rot13"}, "tables.t.encoding: 'rot13' is no encoding"),
         ({"id": "id", "feilds": {}}, "tables.t.feilds: unknown key"),
         ({"id": "id", "fields": {"a": "txt"}}, "tables.t.fields.a.*'text'"),
         ({"id": "id", "fields": {"a": {"type": "category", "extractor": "cnn"}}}, "are: bag"),
@@ -219,3 +276,10 @@ def test_a_query_on_postgresql(tmp_path, postgres, monkeypatch):
 def test_a_bad_config_names_its_key(table, message):
     with pytest.raises(BadInput, match=message):
         read_config({"tables": {"t": table}})
+
+
+def test_only_tables_with_ids_are_offered():
+    refs = {name: {"type": "ref", "table": f"{name}s"} for name in ("user", "item")}
+    schema, _ = read_config({"tables": {"users": {}, "items": {}, "likes": {"fields": refs}}})
+    with pytest.raises(BadInput, match=r"is meant: users, items$"):
+        schema.table_named(None)
