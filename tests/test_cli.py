@@ -147,3 +147,12 @@ def test_a_corpus_is_trained_served_and_exported(site):
     assert np.array_equal(exported["word2x0"], np.float32(row["embedding"]))
     site.run("export", "--format", "projector", "--target", "words.xpos")
     assert (site.folder / "export/words.xpos-metadata.tsv").read_text() == "NN\nVB\n"
+
+
+def test_export_says_which_tables_have_vectors(sqlite_site):
+    folder = sqlite_site.folder
+    rows = "".join(f"{'abc'[n % 3]}è;{'xy'[n % 2]}\n" for n in range(12))
+    (folder / "kinds.csv").write_text(f"kind;colour\n{rows}", "cp1252")
+    sqlite_site.run("init", "kinds.csv", "--encoding", "cp1252", "--force")
+    sqlite_site.train()
+    assert "no table has an `id`" in sqlite_site.run("export", status=2)

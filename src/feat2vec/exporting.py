@@ -36,6 +36,8 @@ def current_snapshot(home: Home) -> Snapshot:
 
 
 def write_vectors(snapshot: Snapshot, target: str | None, folder: Path, form: str) -> list[Path]:
+    if target is None:
+        _require_ids(snapshot)
     paths = []
     folder.mkdir(parents=True, exist_ok=True)
     for name in snapshot.model.schema.searchable if target is None else [target]:
@@ -91,6 +93,7 @@ def write_neighbours(
     if recommends:
         relation = _relation(snapshot, table, target)
         table, target = relation.users, relation.items
+    _require_ids(snapshot)
     table = snapshot.model.schema.table_named(table)
     # A recommender also answers for a user of whom nothing is known.
     recommends |= any(
@@ -122,6 +125,14 @@ def write_neighbours(
         with duckdb_connection(str(path)) as connection:
             connection.register("found", arrays).table("found").write_parquet(str(path))
     return [path]
+
+
+def _require_ids(snapshot: Snapshot) -> None:
+    if not snapshot.model.schema.searchable:
+        raise BadInput(
+            "no table has an `id`, so no record has a vector: set one, or export the vectors of "
+            f"a field's values with --target {listed(snapshot.views)}"
+        )
 
 
 def _file(folder: Path, name: str, suffix: str) -> Path:
