@@ -101,7 +101,8 @@ class Interactions(Objective):
 
     def loss(self, batch: Ints, random: Random) -> torch.Tensor:
         network, history = self._network, self._shuffled_history(batch, random)
-        queries, targets = self._queries(history, random)
+        ends, stops = self._cuts(history, random)
+        queries, targets = self._queries(history, ends, stops)
         if not len(targets.rows):
             return torch.zeros(())
         negatives, corrections = self._draw_negatives(random)
@@ -110,7 +111,7 @@ class Interactions(Objective):
         vectors = network.items.records(self._items.take(items), ID_DROPOUT)
         chosen = vectors.index_select(0, network.tensor(of_events))
         users = network.user_vectors(queries, chosen, self._users)
-        seen_cells, is_repeat = _seen(queries, targets, of_events, of_negatives)
+        seen_cells, is_repeat = _seen(queries, stops, targets, of_events, of_negatives)
         targets.weights[is_repeat] *= REPEAT_TARGET_WEIGHT
         # What a user has had is no negative, or the kinds that they buy only once would sink.
         loss = sampled_softmax_loss(
@@ -140,9 +141,8 @@ class Interactions(Objective):
         history.starts[restarts & (history.starts != SAME_BASKET)] = NEW_USER
         return history
 
-    def _queries(self, history: Sequences, random: Random) -> tuple[Queries, Bags]:
+    def _queries(self, history: Sequences, ends: Ints, stops: Ints) -> tuple[Queries, Bags]:
         """The queries, and for each its targets as positions in `history`."""
-        ends, stops = self._cuts(history, random)
         lengths = np.minimum(stops - ends, MAX_TARGETS)
         positions, events = ranges(ends, lengths), history.events
         weights = self._network.settings.strengths(events) * self._table_weights[events.tables]
@@ -208,9 +208,12 @@ def _draw_earlier(queries: Queries, random: Random) -> Ints:
     return first + ((queries.ends - first) * random.random(len(first))).astype(np.int64)
 
 
-def _seen(queries: Queries, targets: Bags, items: Ints, negatives: Ints) -> tuple[Ints, Mask]:
-    """The cells of queries by `negatives` whose item is in the query's history, and which targets
-    are. `items` has each event's item, numbered like `negatives`."""
+def _seen(
+    queries: Queries, stops: Ints, targets: Bags, items: Ints, negatives: Ints
+) -> tuple[Ints, Mask]:
+    """The cells of queries by `negatives` whose item is in the query's history or in its basket,
+    which ends at `stops`, and which targets are in the history. `items` has each event's item,
+    numbered like `negatives`."""
     user = np.cumsum(queries.history.starts == NEW_USER)
     size = max(items.max(), negatives.max()) + 1
     _, first, pair = np.unique(user * size + items, return_index=True, return_inverse=True)
@@ -218,7 +221,7 @@ def _seen(queries: Queries, targets: Bags, items: Ints, negatives: Ints) -> tupl
     columns = np.full(size, -1)
     columns[negatives] = np.arange(len(negatives))
     first = first[columns[items[first]] >= 0]
-    start = queries.ends.searchsorted(first, "right")
+    start = stops.searchsorted(first, "right")
     counts = user[queries.ends].searchsorted(user[first], "right") - start
     cells = ranges(start, counts) * len(negatives) + np.repeat(columns[items[first]], counts)
     return cells, is_repeat
