@@ -8,7 +8,7 @@ from feat2vec.model.errors import Conflict
 from feat2vec.service.store import staging
 from feat2vec.service.store.home import Home
 from tests.service.store.shop import Killed
-from tests.service.store.store import Store, export, row
+from tests.service.store.store import Store, export, row, rows_naming
 
 
 @pytest.fixture
@@ -72,6 +72,22 @@ def test_an_import_ends_although_more_than_a_batch_is_written_between_its_transa
 
     commit(store, plan := plan_prices(store, 2), write)
     assert prices(store) == {2}
+
+
+@pytest.mark.parametrize("step", [0, 10, 15], ids=["planned", "staged", "committed"])
+def test_a_delete_during_an_import_erases_the_interactions_that_it_brings(store, step):
+    def erase_and_restore(now):
+        if now == step:
+            store.delete("users", {"id": "u"})
+            store.delete("items", {"id": "i2"})
+            store.put("users", {"id": "u"})
+
+    store.apply(plan_prices(store, 1))
+    commit(store, plan_prices(store, 2), erase_and_restore)
+    assert rows_naming(store.site, "u") == []
+    store.apply(plan_prices(store, 2))
+    assert rows_naming(store.site, "u") == []
+    assert "i2" not in dict(store.catalogue.scan("items"))
 
 
 @pytest.mark.parametrize(("last_step", "expected"), [(5, 1), (15, 2)])
