@@ -93,11 +93,15 @@ class _Comparison:
             yield from self._shifted_ids()
 
     def _blank_fields(self) -> Iterator[str]:
-        """A field loses over half of its values. Net, as a discount may move between records."""
+        """A field loses over half of its values. Net, as a discount may move between records.
+        One that most records lack may rightly empty, as a sale price does, unless it holds each
+        record's own text or image."""
         total = len(self._pairs)
-        for key in self._fields:
+        for key, field in self._fields.items():
             before, now = (sum(key in pair[side] for pair in self._pairs) for side in (0, 1))
-            if _is_share(before - now, before, 0.5) and before - now > MAX_SHRINKAGE * total:
+            lost = before - now
+            is_emptied = _is_share(lost, before, 0.5) and lost > MAX_SHRINKAGE * total
+            if is_emptied and (before > total / 2 or self._identifies(key, field)):
                 yield _blank(f"{self._name}.{key}", now / total, "records", before / total)
 
     def _blank_records(self) -> Iterator[str]:

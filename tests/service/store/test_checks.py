@@ -15,6 +15,7 @@ from feat2vec.service.store.tables import models
 from feat2vec.workflows.model_check import has_fallen
 from tests import data
 from tests.programs import Site
+from tests.service.store.store import Store
 
 DAYS = 7
 LIKES = """
@@ -229,6 +230,19 @@ def test_rows_that_move_to_another_file_are_no_loss(shop):
     write_day(shop, 6, likes_of(6)[:100])
     write_day(shop, "6b", likes_of(6)[100:])
     assert verdict(shop) is None
+
+
+@pytest.mark.parametrize(
+    ("field", "filled", "is_refused"),
+    [("price", 40, False), ("brand", 40, False), ("price", 60, True), ("title", 40, True)],
+)
+def test_a_sparse_field_may_empty_unless_it_holds_own_texts(sqlite_site, field, filled, is_refused):
+    store = Store(sqlite_site)
+    store.export_items({f"i{n}": {field: None} for n in range(60 * filled // 100, 60)})
+    store.load()
+    store.export_items({f"i{n}": {field: None} for n in range(60)})
+    assert (f"items.{field} is filled in 0%" in str(verdict(sqlite_site))) == is_refused
+    assert is_refused or verdict(sqlite_site) is None
 
 
 def test_a_cut_off_catalogue_under_a_new_name_is_refused(sqlite_site):
