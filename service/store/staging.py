@@ -95,16 +95,20 @@ class Staging:
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
+        """Each transaction leaves a new token, so the next notices if a failover has lost it."""
+        token = secrets.token_hex(8)
         with self.pace.writing() as connection:
             self._check(connection)
+            connection.execute(state.update().values(staged_for=token))
             yield connection
+        self._token = token
 
     def commit(self, connection: sa.Connection, import_id: str) -> None:
         connection.execute(state.update().values(import_id=import_id, staged_for=import_id))
 
     def _check(self, connection: sa.Connection) -> None:
         if connection.scalar(sa.select(state.c.staged_for)) != self._token:
-            raise Conflict("another import came in the meantime: train again")
+            raise Conflict("another import or a restore came in the meantime: train again")
 
 
 def finish(database: Database) -> None:

@@ -9,9 +9,11 @@ import pytest
 from feat2vec import workflows
 from feat2vec.model.errors import Conflict
 from feat2vec.service.index import versions
-from feat2vec.service.store import timeline
+from feat2vec.service.store import staging, timeline
 from tests import data
 from tests.programs import eventually
+from tests.service.store.store import Store
+from tests.service.store.test_staging import commit, plan_prices, prices
 
 
 @pytest.fixture
@@ -110,6 +112,25 @@ def test_an_import_planned_on_lost_writes_is_not_applied(sqlite_site, back_up):
     with pytest.raises(Conflict, match="restored"):
         workflows.train(site.home, site.folder / "feat2vec.toml", workflows.Options(), progress)
     assert site.home.catalogue.state().served == first
+
+
+def test_an_import_that_lost_staged_rows_is_not_applied(site, back_up, monkeypatch):
+    for limit in ("MIN_BATCH", "MAX_BATCH"):
+        monkeypatch.setattr(staging, limit, 20)
+    store, backups = Store(site), []
+    store.apply(plan_prices(store, 1))
+
+    def fail_over(step):
+        if step == 5:
+            backups.append(back_up(site))
+        elif step == 7:
+            backups[0]()
+
+    with pytest.raises(Conflict, match="restore"):
+        commit(store, plan_prices(store, 2), fail_over)
+    assert prices(store) == {1}
+    store.apply(plan_prices(store, 2))
+    assert prices(store) == {2}
 
 
 def test_stamps_take_bounded_room_and_the_oldest_count_as_held(sqlite_site):
