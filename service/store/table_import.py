@@ -27,6 +27,7 @@ from feat2vec.service.store.rows import Row, select_rows
 from feat2vec.service.store.schema_changes import carry_over, is_rekeyed
 from feat2vec.service.store.tables import records
 
+WHOLE_SOURCE = ""
 Changes = tuple[str, Iterable[Sequence[Any]]]
 """A `table_name`, and rows to stage under it."""
 
@@ -90,7 +91,7 @@ class TablePlan:
     @cached_property
     def files(self) -> dict[str, tuple[int, int]]:
         """For each file of a glob that the last import read too, its rows then and now, without
-        deleted and expired ones. Any other source is one entry, with an empty name."""
+        deleted and expired ones. Any other source is one entry, `WHOLE_SOURCE`."""
         if not self._table.stored or is_rekeyed(self._rule.old, self._table):
             return {}
         then, now = (
@@ -98,9 +99,17 @@ class TablePlan:
             _tally(self._source.hashes.files[~self._is_deleted]),
         )
         if then[NO_FILE] or not self._source.files:
-            return {"": (then.total(), now.total())} if then.total() else {}
+            return {WHOLE_SOURCE: (then.total(), now.total())} if then.total() else {}
         files = self._source.files.items()
         return {file.name: (then[digest], now[digest]) for digest, file in files if then[digest]}
+
+    @cached_property
+    def left_with_files(self) -> int:
+        """How many rows are deleted because their whole file has left the glob."""
+        gone = _tally(self._before.files[self._gone])
+        emptied = (self._touched.get(row.key) for row in self._rewritten if row.data is None)
+        gone.update(row.source_file for row in emptied if row and row.data)
+        return sum(count for file, count in gone.items() if file and file not in self._source.files)
 
     @property
     def has_changes(self) -> bool:

@@ -21,6 +21,7 @@ from feat2vec.model.records import Record
 from feat2vec.model.schema import Table
 from feat2vec.service.store.catalogue import Catalogue
 from feat2vec.service.store.imports import Import
+from feat2vec.service.store.table_import import WHOLE_SOURCE, TablePlan
 from feat2vec.workflows.errors import Refused
 
 SAMPLE_SIZE = 2000
@@ -54,6 +55,11 @@ class _Comparison:
     def __init__(self, catalogue: Catalogue, plan: Import, name: str, old: Table) -> None:
         self._name, self._table, self._plan = name, plan.schema.tables[name], plan.tables[name]
         self._dataset = plan.dataset
+        self._of_same_source = [
+            plan.tables[other]
+            for other, table in plan.schema.tables.items()
+            if table.reads_files and self._table.reads_files and table.source == self._table.source
+        ]
         self._fields = {
             key: field
             for key, field in self._table.stored.items()
@@ -71,6 +77,10 @@ class _Comparison:
         before, now = (sum(counts[side] for counts in files.values()) for side in (0, 1))
         if not files and self._table.id is not None:  # each night's file has a new name
             before = (now := len(self._plan.rows)) + deleted - self._plan.counts.added
+        elif WHOLE_SOURCE not in files:
+            deleted -= self._plan.left_with_files
+        elif any(other.left_with_files and _is_by_file(other) for other in self._of_same_source):
+            deleted = 0  # its query keeps no `_file`, so the other table answers for the files
         if min(before - now, deleted) > MAX_SHRINKAGE * before:
             yield f"the source of {self._name} shrank from {before:,} to {now:,} rows"
             return
@@ -207,6 +217,10 @@ class _Comparison:
 def _sample(stored: Iterable[tuple[str, str]]) -> dict[str, Record]:
     chosen = heapq.nsmallest(SAMPLE_SIZE, stored, key=lambda row: zlib.crc32(row[0].encode()))
     return {key: orjson.loads(data) for key, data in chosen}
+
+
+def _is_by_file(plan: TablePlan) -> bool:
+    return bool(plan.files) and WHOLE_SOURCE not in plan.files
 
 
 def _is_share(count: float, total: int, share: float) -> bool:

@@ -15,7 +15,7 @@ from feat2vec.service.store.tables import models
 from feat2vec.workflows.model_check import has_fallen
 from tests import data
 from tests.programs import Site
-from tests.service.store.store import Store
+from tests.service.store.store import Store, export, row
 
 DAYS = 7
 LIKES = """
@@ -243,6 +243,36 @@ def test_a_sparse_field_may_empty_unless_it_holds_own_texts(sqlite_site, field, 
     store.export_items({f"i{n}": {field: None} for n in range(60)})
     assert (f"items.{field} is filled in 0%" in str(verdict(sqlite_site))) == is_refused
     assert is_refused or verdict(sqlite_site) is None
+
+
+LOG = """
+[tables.orders]
+source = "orders*.jsonl"
+fields.user = {{ type = "ref", table = "users" }}
+fields.item = {{ type = "ref", table = "goods" }}
+[tables.goods]
+source = "orders*.jsonl"
+query = "select item, max(price) as price{more} from rows group by 1"
+id = "item"
+fields = {{ price = "number" }}
+"""
+
+
+@pytest.mark.parametrize("more", ["", ", max(_file) as _file"], ids=["no file", "last file"])
+def test_records_drawn_from_a_log_may_leave_with_its_oldest_file(sqlite_site, more):
+    def orders(day, numbers):
+        export(sqlite_site, f"orders{day}", [row("u", f"g{n}", price=n) for n in numbers])
+
+    store = Store(sqlite_site)
+    store.config.write_text(store.config.read_text() + LOG.format(more=more))
+    for day, numbers in enumerate([range(60), range(60, 80), range(80, 100)]):
+        orders(day, numbers)
+    store.load()
+    (sqlite_site.folder / "orders0.jsonl").unlink()
+    orders(3, range(70, 90))
+    assert verdict(sqlite_site) is None
+    orders(2, range(80, 85))
+    assert "the source of orders shrank" in str(verdict(sqlite_site))
 
 
 def test_a_cut_off_catalogue_under_a_new_name_is_refused(sqlite_site):
