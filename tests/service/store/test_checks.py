@@ -15,6 +15,7 @@ from feat2vec.service.store.tables import models
 from feat2vec.workflows.model_check import has_fallen
 from tests import data
 from tests.programs import Site
+from tests.service.store.store import Store, export, row
 
 DAYS = 7
 LIKES = """
@@ -229,6 +230,49 @@ def test_rows_that_move_to_another_file_are_no_loss(shop):
     write_day(shop, 6, likes_of(6)[:100])
     write_day(shop, "6b", likes_of(6)[100:])
     assert verdict(shop) is None
+
+
+@pytest.mark.parametrize(
+    ("field", "filled", "is_refused"),
+    [("price", 40, False), ("brand", 40, False), ("price", 60, True), ("title", 40, True)],
+)
+def test_a_sparse_field_may_empty_unless_it_holds_own_texts(sqlite_site, field, filled, is_refused):
+    store = Store(sqlite_site)
+    store.export_items({f"i{n}": {field: None} for n in range(60 * filled // 100, 60)})
+    store.load()
+    store.export_items({f"i{n}": {field: None} for n in range(60)})
+    assert (f"items.{field} is filled in 0%" in str(verdict(sqlite_site))) == is_refused
+    assert is_refused or verdict(sqlite_site) is None
+
+
+LOG = """
+[tables.orders]
+source = "orders*.jsonl"
+fields.user = {{ type = "ref", table = "users" }}
+fields.item = {{ type = "ref", table = "goods" }}
+[tables.goods]
+source = "orders*.jsonl"
+query = "select item, max(price) as price{more} from rows group by 1"
+id = "item"
+fields = {{ price = "number" }}
+"""
+
+
+@pytest.mark.parametrize("more", ["", ", max(_file) as _file"], ids=["no file", "last file"])
+def test_records_drawn_from_a_log_may_leave_with_its_oldest_file(sqlite_site, more):
+    def orders(day, numbers):
+        export(sqlite_site, f"orders{day}", [row("u", f"g{n}", price=n) for n in numbers])
+
+    store = Store(sqlite_site)
+    store.config.write_text(store.config.read_text() + LOG.format(more=more))
+    for day, numbers in enumerate([range(60), range(60, 80), range(80, 100)]):
+        orders(day, numbers)
+    store.load()
+    (sqlite_site.folder / "orders0.jsonl").unlink()
+    orders(3, range(70, 90))
+    assert verdict(sqlite_site) is None
+    orders(2, range(80, 85))
+    assert "the source of orders shrank" in str(verdict(sqlite_site))
 
 
 def test_a_cut_off_catalogue_under_a_new_name_is_refused(sqlite_site):
