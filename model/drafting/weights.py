@@ -31,6 +31,8 @@ _EVENT_NAMES = word_set("event action type behavior behaviour interaction activi
 _UNDONE = word_set(
     "cancelled canceled refunded returned return refund failed voided void declined storniert"
 )
+_POLICY_WORDS = word_set("free eligible allowed accepted policy can by until due deadline")
+"""Words in the name of a column that says whether a return is possible, not that one was made."""
 
 
 class Weight(NamedTuple):
@@ -65,17 +67,23 @@ def status_columns(rows: Selection) -> dict[Profile, str]:
             continue
         values = list(map(str, column.values)) if column.distinct <= MAX_KINDS else []
         undone = []
-        if has_word(column.name, _UNDONE):
-            if ends_in(column.name, word_set("at date on")):
-                found[column] = f"{column.sql} is null"
-            elif all(value.lower() in SPELLINGS for value in values):
-                undone = [value for value in values if SPELLINGS[value.lower()]]
+        is_mark = has_word(column.name, _UNDONE) and not has_word(column.name, _POLICY_WORDS)
+        if is_mark and ends_in(column.name, word_set("at date on")):
+            # Databases write NULL or 0000-00-00 for no date.
+            found[column] = f"not regexp_matches(coalesce({column.text}, ''), '[1-9]')"
+        elif is_mark and all(value.lower() in SPELLINGS for value in values):
+            undone = [value for value in values if SPELLINGS[value.lower()]]
         elif ends_in(column.name, word_set("status state")):
-            undone = [v for v in values if has_word(v, _UNDONE) and "part" not in v.lower()]
+            undone = [v for v in values if _is_undone(v)]
         if undone:
             texts = sorted({value.lower() for value in undone})
             found[column] = f"lower(coalesce({column.text}, '')) not in {sql_list(texts)}"
     return found
+
+
+def _is_undone(status: str) -> bool:
+    is_denied = has_word(status, word_set("no not non"))
+    return has_word(status, _UNDONE) and not is_denied and "part" not in status.lower()
 
 
 def weigh(draft: Draft, rows: Selection, free: list[Profile]) -> tuple[Selection, Weight | None]:

@@ -225,3 +225,20 @@ def test_those_who_rate_a_genre_low_are_not_offered_it(tmp_path):
         for result in model.similar(table="users", id=user, target="movies")
     ]
     assert np.mean(disliked) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("column", "kept", "other", "count"),
+    [
+        ("return_date", "NULL", "2024-05-01", 5),
+        ("cancelled_at", "0000-00-00 00:00:00", "2024-05-01 10:00:00", 5),
+        ("Return_Status", "Not Returned", "Returned", 5),
+        ("status", "No refund", "Refunded", 5),
+        ("free_return", "yes", "no", 6),
+        ("return_by_date", "2024-05-01", "2024-05-02", 6),
+    ],
+)
+def test_only_returned_lines_are_left_out(tmp_path, column, kept, other, count):
+    rows = (f"u{n % 2},p{n % 3},{kept if n else other}" for n in range(6))
+    links = init(tmp_path, {"log.csv": lines(f"user,item,{column}", *rows)}).links("log")
+    assert links == [(f"u{n % 2}", f"p{n % 3}", 1) for n in range(6 - count, 6)]
