@@ -88,9 +88,6 @@ def _is_undone(status: str) -> bool:
 
 def weigh(draft: Draft, rows: Selection, free: list[Profile]) -> tuple[Selection, Weight | None]:
     """The rows that count, and their weight. `free` are the columns without another role."""
-    names = {column.name for column in free}
-    if (events := event_column(rows)) and events.name in names:
-        return _by_event(draft, rows, events)
 
     def kind_of(column: Profile) -> str | None:
         guessed = draft.guess(column).options.get("type")
@@ -102,6 +99,14 @@ def weigh(draft: Draft, rows: Selection, free: list[Profile]) -> tuple[Selection
         return min(found, key=lambda column: len(name_words(column.name)), default=None)
 
     quantity, rating, count = named(QUANTITY_WORDS), named(RATING_WORDS), named(COUNT_WORDS)
+    quantity = quantity or (count if count and has_word(count.name, QUANTITY_WORDS) else None)
+    if (events := event_column(rows)) and any(column.name == events.name for column in free):
+        rows, by_event = _by_event(draft, rows, events)
+        if quantity:  # a view has a quantity of 0, so only negative ones go
+            reason = f"returns, whose {show(quantity.name)} is negative"
+            if rows.where(f"not ({_not_negative(quantity)})").size:
+                rows = draft.keep(rows, _not_negative(quantity), reason)
+        return rows, by_event
     if quantity:
         rows = _without_returns(draft, rows, quantity)
     is_rated = rating and (not quantity or rating.filled == rating.rows.size)
@@ -130,9 +135,14 @@ def _by_event(draft: Draft, rows: Selection, events: Profile) -> tuple[Selection
     )
 
 
+def _not_negative(quantity: Profile) -> str:
+    """Accountants also write (2) and 2-."""
+    return f"not regexp_matches(coalesce({quantity.text}, ''), '^[-−(]|-$')"
+
+
 def _without_returns(draft: Draft, rows: Selection, quantity: Profile) -> Selection:
-    if not quantity.is_numeric:  # accountants also write (2) and 2-
-        condition = f"not regexp_matches(coalesce({quantity.text}, ''), '^[-−(]|-$')"
+    if not quantity.is_numeric:
+        condition = _not_negative(quantity)
     elif quantity.filled < quantity.rows.size:
         condition = f"coalesce({quantity.number}, 1) > 0"
     else:

@@ -242,3 +242,17 @@ def test_only_returned_lines_are_left_out(tmp_path, column, kept, other, count):
     rows = (f"u{n % 2},p{n % 3},{kept if n else other}" for n in range(6))
     links = init(tmp_path, {"log.csv": lines(f"user,item,{column}", *rows)}).links("log")
     assert links == [(f"u{n % 2}", f"p{n % 3}", 1) for n in range(6 - count, 6)]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "weights"),
+    [
+        ("type,qty", ["sale,1", "sale,-1", "view,0", "view,"], [10, 1, 1]),
+        ("quantity-purchased", ["1", "-1", "2", "3"], [1, 2, 3]),
+    ],
+)
+def test_a_negative_quantity_is_always_a_return(tmp_path, header, cells, weights):
+    rows = (f"u{n % 2},p{n % 3},{cell}" for n, cell in enumerate(cells))
+    found = init(tmp_path, {"log.csv": lines(f"user,item,{header}", *rows)})
+    assert [weight for _, _, weight in found.links("log")] == weights
+    assert "1 row is left out: returns" in found.messages
