@@ -36,6 +36,12 @@ def describes_item(column: Profile, key: str) -> bool:
     return disagreement < 0.1 and repeats >= MIN_EVIDENCE
 
 
+def is_fixed_by_item(column: Profile, key: str) -> bool:
+    """As a product's mean rating or its weight in grams, which say nothing of one choice."""
+    disagreement, repeats = _disagreement(column, key)
+    return disagreement < 0.1 and repeats >= (3 if mentions(column.name, "item") else MIN_EVIDENCE)
+
+
 def describes_user(column: Profile, key: str) -> bool:
     """Only by name, as whatever belongs to an order also seems to belong to a one-time buyer."""
     name = column.name

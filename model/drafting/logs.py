@@ -54,7 +54,7 @@ class Log:
         time = self._time_column()
         self._drop_undone_orders(time)
         self._require(item, self._item)
-        self._rows, weight = weigh(self._draft, self._rows, self._free)
+        self._rows, weight = weigh(self._draft, self._rows, self._free, self._item)
         self._free = [column for column in self._free if not weight or column is not weight.column]
         tables = {c: table_for(_noun(c)) for c in (actor, item) if c.name not in targets}
         self._draft.refs = {c.name: targets.get(c.name) or tables[c].name for c in (actor, item)}

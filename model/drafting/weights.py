@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from feat2vec.model.drafting.attributes import is_fixed_by_item
 from feat2vec.model.drafting.draft import Draft
 from feat2vec.model.drafting.names import ends_in, has_word, name_words, word_set
 from feat2vec.model.drafting.selection import Profile, Selection
@@ -86,8 +87,11 @@ def _is_undone(status: str) -> bool:
     return has_word(status, _UNDONE) and not is_denied and "part" not in status.lower()
 
 
-def weigh(draft: Draft, rows: Selection, free: list[Profile]) -> tuple[Selection, Weight | None]:
-    """The rows that count, and their weight. `free` are the columns without another role."""
+def weigh(
+    draft: Draft, rows: Selection, free: list[Profile], item: str
+) -> tuple[Selection, Weight | None]:
+    """The rows that count, and their weight. `free` are the columns without another role,
+    and `item` is SQL for the item's id."""
 
     def kind_of(column: Profile) -> str | None:
         guessed = draft.guess(column).options.get("type")
@@ -96,6 +100,8 @@ def weigh(draft: Draft, rows: Selection, free: list[Profile]) -> tuple[Selection
     def named(words: frozenset[str]) -> Profile | None:
         found = [c for c in free if ends_in(c.name, words) and not has_word(c.name, _OF_OTHERS)]
         found = [column for column in found if kind_of(column) in ("number", "boolean")]
+        if words is not QUANTITY_WORDS:
+            found = [column for column in found if not is_fixed_by_item(column, item)]
         return min(found, key=lambda column: len(name_words(column.name)), default=None)
 
     quantity, rating, count = named(QUANTITY_WORDS), named(RATING_WORDS), named(COUNT_WORDS)

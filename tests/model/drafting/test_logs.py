@@ -256,3 +256,13 @@ def test_a_negative_quantity_is_always_a_return(tmp_path, header, cells, weights
     found = init(tmp_path, {"log.csv": lines(f"user,item,{header}", *rows)})
     assert [weight for _, _, weight in found.links("log")] == weights
     assert "1 row is left out: returns" in found.messages
+
+
+@pytest.mark.parametrize(
+    ("column", "count"), [("product_rating", 8), ("rating", 30), ("weight", 30)]
+)
+def test_what_belongs_to_the_item_is_no_weight(tmp_path, column, count):
+    rows = (f"u{n % 4},p{n % 3},{[4.5, 2.1, 3.9][n % 3]}" for n in range(count))
+    found = init(tmp_path, {"log.csv": lines(f"user,item,{column}", *rows)})
+    assert {weight for _, _, weight in found.links("log")} == {1}
+    assert found.records["items"]["p1"] == {column: 2.1}
