@@ -170,14 +170,18 @@ def _by_rating(draft: Draft, rating: Profile) -> Weight | None:
         return None
     top = next((top for top in (5, 10, 100) if high <= top), None)
     is_score = name_words(rating.name) == ["score"] and (top == 100 or rating.distinct > 10)
-    if low < 0 or high <= 2 or top is None or is_score:
+    is_minus_unrated = low == -1 and high > 2 and name_words(rating.name)[-1] != "score"
+    if (low < 0 and not is_minus_unrated) or high <= 2 or top is None or is_score:
         draft.choices.append(f"{show(rating.name)} is the weight. Below 0 is a dislike.")
         return Weight(rating)
     neutral = {5: 2.75, 10: 5.5, 100: 54.5}[
         top
     ]  # between two marks, as weight 0 counts for nothing
     number = rating.number
-    if low == 0 and rating.rows.value(f"mode({number})") == 0:
+    if is_minus_unrated:
+        number = f"nullif({number}, -1)"
+        draft.choices.append(f"A {show(rating.name)} of -1 means unrated, and weighs 1.")
+    elif low == 0 and rating.rows.value(f"mode({number})") == 0:
         number = f"nullif({number}, 0)"
         draft.choices.append(f"The commonest {show(rating.name)}, 0, means unrated, and weighs 1.")
     draft.choices.append(f"A {show(rating.name)} below {neutral} of {top} is a dislike.")
