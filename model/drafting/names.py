@@ -75,7 +75,7 @@ def meaning_of(name: str) -> Meaning | None:
         return Meaning("user", "user" if stem == ["uid"] else "customer", 2)
     if len(stem) > 1 and (stem[-1] in CODE_WORDS - {"phone", "zip"} or stem[0] == "id"):
         stem, rank = stem[1:] if stem[0] == "id" else stem[:-1], 4
-        stem = stem[:-1] if stem[1:] and stem[-1] == "unique" else stem
+        stem = stem[:-1] if stem[1:] and stem[-1] in ("unique", "pseudo") else stem
     elif len(stem) > 1 and stem[-1] in TITLE_WORDS | {"email"}:
         stem, rank = stem[:-1], 1 + (stem[-1] == "email")
     elif stem and stem[-1] != "stock":

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from feat2vec.model.drafting.names import name_words
 from feat2vec.model.errors import Feat2VecError
 from feat2vec.model.fields.ref import are_floats, parse_id
 from feat2vec.model.sources.quoting import sql_list, sql_name, sql_text
@@ -169,7 +170,9 @@ class Profile:
         except Feat2VecError:
             return False
         fractions = sum(bool(re.fullmatch(r"-?\d*\.\d*[1-9]\d*", text)) for text in texts)
-        return 2 * fractions < len(texts)
+        # Analytics cookies give ids such as 1234567.1700000000.
+        is_named_text = str(self.type) == "VARCHAR" and name_words(self.name)[-1:] == ["id"]
+        return is_named_text or 2 * fractions < len(texts)
 
     @cached_property
     def gaps(self) -> list[str]:

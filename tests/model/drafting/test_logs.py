@@ -267,3 +267,9 @@ def test_what_belongs_to_the_item_is_no_weight(tmp_path, column, count):
     found = init(tmp_path, {"log.csv": lines(f"user,item,{column}", *rows)})
     assert {weight for _, _, weight in found.links("log")} == {1}
     assert found.records["items"]["p1"] == {column: 2.1}
+
+
+def test_analytics_ids_hold_a_point(tmp_path):
+    rows = (f"{'view_item' if n else 'purchase'},{n % 2}5.17000,p{n % 3}" for n in range(6))
+    found = init(tmp_path, {"log.csv": lines("event_name,user_pseudo_id,item_id", *rows)})
+    assert found.links("log")[:2] == [("05.17000", "p0", 10), ("15.17000", "p1", 1)]
