@@ -16,7 +16,8 @@ ITEM_WORDS = (
     TITLE_WORDS
     | PRICE_WORDS
     | word_set(
-        "category subcategory brand vendor department genre genres author color colour bezeichnung"
+        "category subcategory brand vendor department genre genres author color colour "
+        "bezeichnung désignation descripción omschrijving"
     )
 )
 USER_WORDS = word_set("country region state province city segment gender sex age occupation land")

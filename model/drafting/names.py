@@ -15,13 +15,13 @@ ARTICLE_CODES = word_set("sku asin isbn ean gtin upc barcode")
 ID_WORDS = ARTICLE_CODES | word_set("id uuid guid key handle")
 CODE_WORDS = ID_WORDS | word_set("code zip zipcode postcode phone ref nr no num number nummer")
 TITLE_WORDS = word_set("name title description")
-PRICE_WORDS = word_set("price cost preis prix precio")
+PRICE_WORDS = word_set("price cost preis prix precio prijs")
 
 Role = Literal["user", "basket", "item"]
 _ROLE_WORDS: dict[Role, frozenset[str]] = {
     "user": word_set(
         "user customer cust member visitor reviewer buyer account client shopper profile "
-        "kunde kunden cliente usuario"
+        "kunde kunden cliente usuario klant utilisateur"
     ),
     "basket": word_set(
         "order invoice transaction session basket cart receipt bill visit playlist "

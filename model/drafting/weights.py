@@ -10,7 +10,7 @@ from feat2vec.model.errors import show
 from feat2vec.model.fields.boolean import SPELLINGS
 from feat2vec.model.sources.quoting import sql_list, sql_text
 
-QUANTITY_WORDS = word_set("quantity qty units ordered menge anzahl quantité cantidad")
+QUANTITY_WORDS = word_set("quantity qty units ordered menge anzahl quantité qté cantidad aantal")
 RATING_WORDS = word_set("rating stars star overall score liked like vote thumbs recommended")
 COUNT_WORDS = word_set("weight count plays playcount clicks views clicked purchased bought")
 _OF_OTHERS = word_set("total average avg stock inventory refunded helpful shipping risk")
@@ -30,7 +30,8 @@ _EVENT_WEIGHTS = (
 )
 _EVENT_NAMES = word_set("event action type behavior behaviour interaction activity kind")
 _UNDONE = word_set(
-    "cancelled canceled refunded returned return refund failed voided void declined storniert"
+    "cancelled canceled refunded returned return refund failed voided void declined storniert "
+    "annulé annulée remboursé remboursée cancelado devuelto geannuleerd"
 )
 _POLICY_WORDS = word_set("free eligible allowed accepted policy can by until due deadline")
 """Words in the name of a column that says whether a return is possible, not that one was made."""
@@ -74,7 +75,7 @@ def status_columns(rows: Selection) -> dict[Profile, str]:
             found[column] = f"not regexp_matches(coalesce({column.text}, ''), '[1-9]')"
         elif is_mark and all(value.lower() in SPELLINGS for value in values):
             undone = [value for value in values if SPELLINGS[value.lower()]]
-        elif ends_in(column.name, word_set("status state")):
+        elif ends_in(column.name, word_set("status state statut estado")):
             undone = [v for v in values if _is_undone(v)]
         if undone:
             texts = sorted({value.lower() for value in undone})
@@ -83,7 +84,7 @@ def status_columns(rows: Selection) -> dict[Profile, str]:
 
 
 def _is_undone(status: str) -> bool:
-    is_denied = has_word(status, word_set("no not non"))
+    is_denied = has_word(status, word_set("no not non nicht niet"))
     return has_word(status, _UNDONE) and not is_denied and "part" not in status.lower()
 
 

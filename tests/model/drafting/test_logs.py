@@ -273,3 +273,18 @@ def test_analytics_ids_hold_a_point(tmp_path):
     rows = (f"{'view_item' if n else 'purchase'},{n % 2}5.17000,p{n % 3}" for n in range(6))
     found = init(tmp_path, {"log.csv": lines("event_name,user_pseudo_id,item_id", *rows)})
     assert found.links("log")[:2] == [("05.17000", "p0", 10), ("15.17000", "p1", 1)]
+
+
+@pytest.mark.parametrize(
+    ("header", "cancelled"),
+    [
+        ("Code client;Référence produit;Désignation;Qté;Statut", "Annulée"),
+        ("Klantnummer;Artikelnummer;Omschrijving;Aantal;Status", "Geannuleerd"),
+        ("Cliente;Producto;Descripción;Cantidad;Estado", "Cancelado"),
+    ],
+)
+def test_returns_in_other_languages(tmp_path, header, cancelled):
+    rows = ["a;1;Oak stool;2;OK", "a;2;Wool throw;1;OK", "b;1;Oak stool;-1;OK", f"b;2;Wool throw;1;{cancelled}"]  # fmt: skip
+    found = init(tmp_path, {"log.csv": lines(header, *rows)})
+    assert found.links("log") == [("a", "1", 2), ("a", "2", 1)]
+    assert "columns left out" not in found.messages
