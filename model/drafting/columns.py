@@ -122,7 +122,8 @@ def _guess_typed(column: Profile, values: list[Any], note: str, is_code: bool) -
             return _readable(column, inferred, options, values, note)
         if all(isinstance(error, Ambiguous) for _, error in failures):
             value, error = failures[0]
-            return Guess(error.message, options | _cure(inferred), problem=_place(column, value))
+            cure = _cure(inferred, column.rows.staged.separator)
+            return Guess(error.message, options | cure, problem=_place(column, value))
         odd = [value for value, error in failures if not isinstance(error, Ambiguous)]
         if 2 * len(odd) < len(values) and not nearest:
             nearest = _with_odd_cells(column, options, odd, len(odd) == len(failures))
@@ -171,9 +172,11 @@ def _readable(
     return Guess(note, options, True)
 
 
-def _cure(kind: Field) -> dict[str, Any]:
+def _cure(kind: Field, separator: str | None) -> dict[str, Any]:
     """A setting that would decide between two readings, for the user to confirm or change."""
-    return {"day_first": True} if isinstance(kind, Date) else {"decimal": "."}
+    if isinstance(kind, Date):
+        return {"day_first": True}
+    return {"decimal": "," if separator == ";" else "."}
 
 
 def _with_odd_cells(

@@ -221,3 +221,9 @@ def test_an_encoding_and_a_sheet_go_into_the_config(tmp_path):
     with pytest.raises(BadInput, match=r"'Old', 'New'.*--sheet"):
         init(tmp_path, files)
     assert len(init(tmp_path, files, sheet="New").records["t"]) == 6
+
+
+def test_a_semicolon_file_is_offered_the_decimal_comma(tmp_path):
+    rows = (f"A{n};{name};{n + 1}.200" for n, name in enumerate(NAMES))
+    messages = init(tmp_path, {"t.csv": lines("sku;name;sales", *rows)}).messages
+    assert 'add sales = { type = "number", decimal = "," }' in messages
