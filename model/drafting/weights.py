@@ -84,7 +84,7 @@ def status_columns(rows: Selection) -> dict[Profile, str]:
 
 
 def _is_undone(status: str) -> bool:
-    is_denied = has_word(status, word_set("no not non nicht niet"))
+    is_denied = not word_set("no not non nicht niet").isdisjoint(name_words(status)[:1])
     return has_word(status, _UNDONE) and not is_denied and "part" not in status.lower()
 
 

@@ -234,7 +234,7 @@ def test_those_who_rate_a_genre_low_are_not_offered_it(tmp_path):
         ("return_date", "NULL", "2024-05-01", 5),
         ("cancelled_at", "0000-00-00 00:00:00", "2024-05-01 10:00:00", 5),
         ("Return_Status", "Not Returned", "Returned", 5),
-        ("status", "No refund", "Refunded", 5),
+        ("status", "No refund", "Cancelled - no stock", 5),
         ("free_return", "yes", "no", 6),
         ("return_by_date", "2024-05-01", "2024-05-02", 6),
     ],
