@@ -16,7 +16,8 @@ ITEM_WORDS = (
     TITLE_WORDS
     | PRICE_WORDS
     | word_set(
-        "category subcategory brand vendor department genre genres author color colour bezeichnung"
+        "category subcategory brand vendor department genre genres author color colour "
+        "bezeichnung désignation descripción omschrijving"
     )
 )
 USER_WORDS = word_set("country region state province city segment gender sex age occupation land")
@@ -34,6 +35,12 @@ def describes_item(column: Profile, key: str) -> bool:
     if has_word(name, ITEM_WORDS) or mentions(name, "item"):
         return disagreement < 0.6
     return disagreement < 0.1 and repeats >= MIN_EVIDENCE
+
+
+def is_fixed_by_item(column: Profile, key: str) -> bool:
+    """As a product's mean rating or its weight in grams, which say nothing of one choice."""
+    disagreement, repeats = _disagreement(column, key)
+    return disagreement < 0.1 and repeats >= (3 if mentions(column.name, "item") else MIN_EVIDENCE)
 
 
 def describes_user(column: Profile, key: str) -> bool:

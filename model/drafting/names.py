@@ -15,13 +15,13 @@ ARTICLE_CODES = word_set("sku asin isbn ean gtin upc barcode")
 ID_WORDS = ARTICLE_CODES | word_set("id uuid guid key handle")
 CODE_WORDS = ID_WORDS | word_set("code zip zipcode postcode phone ref nr no num number nummer")
 TITLE_WORDS = word_set("name title description")
-PRICE_WORDS = word_set("price cost preis prix precio")
+PRICE_WORDS = word_set("price cost preis prix precio prijs")
 
 Role = Literal["user", "basket", "item"]
 _ROLE_WORDS: dict[Role, frozenset[str]] = {
     "user": word_set(
         "user customer cust member visitor reviewer buyer account client shopper profile "
-        "kunde kunden cliente usuario"
+        "kunde kunden cliente usuario klant utilisateur"
     ),
     "basket": word_set(
         "order invoice transaction session basket cart receipt bill visit playlist "
@@ -75,7 +75,7 @@ def meaning_of(name: str) -> Meaning | None:
         return Meaning("user", "user" if stem == ["uid"] else "customer", 2)
     if len(stem) > 1 and (stem[-1] in CODE_WORDS - {"phone", "zip"} or stem[0] == "id"):
         stem, rank = stem[1:] if stem[0] == "id" else stem[:-1], 4
-        stem = stem[:-1] if stem[1:] and stem[-1] == "unique" else stem
+        stem = stem[:-1] if stem[1:] and stem[-1] in ("unique", "pseudo") else stem
     elif len(stem) > 1 and stem[-1] in TITLE_WORDS | {"email"}:
         stem, rank = stem[:-1], 1 + (stem[-1] == "email")
     elif stem and stem[-1] != "stock":

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from feat2vec.model.drafting.attributes import is_fixed_by_item
 from feat2vec.model.drafting.draft import Draft
 from feat2vec.model.drafting.names import ends_in, has_word, name_words, word_set
 from feat2vec.model.drafting.selection import Profile, Selection
@@ -9,7 +10,7 @@ from feat2vec.model.errors import show
 from feat2vec.model.fields.boolean import SPELLINGS
 from feat2vec.model.sources.quoting import sql_list, sql_text
 
-QUANTITY_WORDS = word_set("quantity qty units ordered menge anzahl quantité cantidad")
+QUANTITY_WORDS = word_set("quantity qty units ordered menge anzahl quantité qté cantidad aantal")
 RATING_WORDS = word_set("rating stars star overall score liked like vote thumbs recommended")
 COUNT_WORDS = word_set("weight count plays playcount clicks views clicked purchased bought")
 _OF_OTHERS = word_set("total average avg stock inventory refunded helpful shipping risk")
@@ -29,8 +30,11 @@ _EVENT_WEIGHTS = (
 )
 _EVENT_NAMES = word_set("event action type behavior behaviour interaction activity kind")
 _UNDONE = word_set(
-    "cancelled canceled refunded returned return refund failed voided void declined storniert"
+    "cancelled canceled refunded returned return refund failed voided void declined storniert "
+    "annulé annulée remboursé remboursée cancelado devuelto geannuleerd"
 )
+_POLICY_WORDS = word_set("free eligible allowed accepted policy can by until due deadline")
+"""Words in the name of a column that says whether a return is possible, not that one was made."""
 
 
 class Weight(NamedTuple):
@@ -65,24 +69,30 @@ def status_columns(rows: Selection) -> dict[Profile, str]:
             continue
         values = list(map(str, column.values)) if column.distinct <= MAX_KINDS else []
         undone = []
-        if has_word(column.name, _UNDONE):
-            if ends_in(column.name, word_set("at date on")):
-                found[column] = f"{column.sql} is null"
-            elif all(value.lower() in SPELLINGS for value in values):
-                undone = [value for value in values if SPELLINGS[value.lower()]]
-        elif ends_in(column.name, word_set("status state")):
-            undone = [v for v in values if has_word(v, _UNDONE) and "part" not in v.lower()]
+        is_mark = has_word(column.name, _UNDONE) and not has_word(column.name, _POLICY_WORDS)
+        if is_mark and ends_in(column.name, word_set("at date on")):
+            # Databases write NULL or 0000-00-00 for no date.
+            found[column] = f"not regexp_matches(coalesce({column.text}, ''), '[1-9]')"
+        elif is_mark and all(value.lower() in SPELLINGS for value in values):
+            undone = [value for value in values if SPELLINGS[value.lower()]]
+        elif ends_in(column.name, word_set("status state statut estado")):
+            undone = [v for v in values if _is_undone(v)]
         if undone:
             texts = sorted({value.lower() for value in undone})
             found[column] = f"lower(coalesce({column.text}, '')) not in {sql_list(texts)}"
     return found
 
 
-def weigh(draft: Draft, rows: Selection, free: list[Profile]) -> tuple[Selection, Weight | None]:
-    """The rows that count, and their weight. `free` are the columns without another role."""
-    names = {column.name for column in free}
-    if (events := event_column(rows)) and events.name in names:
-        return _by_event(draft, rows, events)
+def _is_undone(status: str) -> bool:
+    is_denied = not word_set("no not non nicht niet").isdisjoint(name_words(status)[:1])
+    return has_word(status, _UNDONE) and not is_denied and "part" not in status.lower()
+
+
+def weigh(
+    draft: Draft, rows: Selection, free: list[Profile], item: str
+) -> tuple[Selection, Weight | None]:
+    """The rows that count, and their weight. `free` are the columns without another role,
+    and `item` is SQL for the item's id."""
 
     def kind_of(column: Profile) -> str | None:
         guessed = draft.guess(column).options.get("type")
@@ -91,9 +101,19 @@ def weigh(draft: Draft, rows: Selection, free: list[Profile]) -> tuple[Selection
     def named(words: frozenset[str]) -> Profile | None:
         found = [c for c in free if ends_in(c.name, words) and not has_word(c.name, _OF_OTHERS)]
         found = [column for column in found if kind_of(column) in ("number", "boolean")]
+        if words is not QUANTITY_WORDS:
+            found = [column for column in found if not is_fixed_by_item(column, item)]
         return min(found, key=lambda column: len(name_words(column.name)), default=None)
 
     quantity, rating, count = named(QUANTITY_WORDS), named(RATING_WORDS), named(COUNT_WORDS)
+    quantity = quantity or (count if count and has_word(count.name, QUANTITY_WORDS) else None)
+    if (events := event_column(rows)) and any(column.name == events.name for column in free):
+        rows, by_event = _by_event(draft, rows, events)
+        if quantity:  # a view has a quantity of 0, so only negative ones go
+            reason = f"returns, whose {show(quantity.name)} is negative"
+            if rows.where(f"not ({_not_negative(quantity)})").size:
+                rows = draft.keep(rows, _not_negative(quantity), reason)
+        return rows, by_event
     if quantity:
         rows = _without_returns(draft, rows, quantity)
     is_rated = rating and (not quantity or rating.filled == rating.rows.size)
@@ -122,9 +142,14 @@ def _by_event(draft: Draft, rows: Selection, events: Profile) -> tuple[Selection
     )
 
 
+def _not_negative(quantity: Profile) -> str:
+    """Accountants also write (2) and 2-."""
+    return f"not regexp_matches(coalesce({quantity.text}, ''), '^[-−(]|-$')"
+
+
 def _without_returns(draft: Draft, rows: Selection, quantity: Profile) -> Selection:
-    if not quantity.is_numeric:  # accountants also write (2) and 2-
-        condition = f"not regexp_matches(coalesce({quantity.text}, ''), '^[-−(]|-$')"
+    if not quantity.is_numeric:
+        condition = _not_negative(quantity)
     elif quantity.filled < quantity.rows.size:
         condition = f"coalesce({quantity.number}, 1) > 0"
     else:
@@ -146,14 +171,18 @@ def _by_rating(draft: Draft, rating: Profile) -> Weight | None:
         return None
     top = next((top for top in (5, 10, 100) if high <= top), None)
     is_score = name_words(rating.name) == ["score"] and (top == 100 or rating.distinct > 10)
-    if low < 0 or high <= 2 or top is None or is_score:
+    is_minus_unrated = low == -1 and high > 2 and name_words(rating.name)[-1] != "score"
+    if (low < 0 and not is_minus_unrated) or high <= 2 or top is None or is_score:
         draft.choices.append(f"{show(rating.name)} is the weight. Below 0 is a dislike.")
         return Weight(rating)
     neutral = {5: 2.75, 10: 5.5, 100: 54.5}[
         top
     ]  # between two marks, as weight 0 counts for nothing
     number = rating.number
-    if low == 0 and rating.rows.value(f"mode({number})") == 0:
+    if is_minus_unrated:
+        number = f"nullif({number}, -1)"
+        draft.choices.append(f"A {show(rating.name)} of -1 means unrated, and weighs 1.")
+    elif low == 0 and rating.rows.value(f"mode({number})") == 0:
         number = f"nullif({number}, 0)"
         draft.choices.append(f"The commonest {show(rating.name)}, 0, means unrated, and weighs 1.")
     draft.choices.append(f"A {show(rating.name)} below {neutral} of {top} is a dislike.")

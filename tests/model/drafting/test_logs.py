@@ -98,6 +98,7 @@ def test_kinds_of_event_have_weights(tmp_path):
         ("stars", ['"1,5"', "2", '"3,5"', "5"], [-1, -1, 1, 1]),
         ("Book-Rating", ["0", "0", "4", "9"], [1, 1, -1, 1]),
         ("rating", ["-1", "1", "1", "-1"], [-1, 1, 1, -1]),
+        ("rating", ["-1", "2", "8", "10"], [1, -1, 1, 1]),
         ("rating", ["0", "1", "1", "0"], [-1, 1, 1, -1]),
         ("liked", ["No", "Yes", "yes", "no"], [-1, 1, 1, -1]),
         ("plays", ["1", "2", "300", "4"], [1, 1, 1, 1]),
@@ -225,3 +226,65 @@ def test_those_who_rate_a_genre_low_are_not_offered_it(tmp_path):
         for result in model.similar(table="users", id=user, target="movies")
     ]
     assert np.mean(disliked) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("column", "kept", "other", "count"),
+    [
+        ("return_date", "NULL", "2024-05-01", 5),
+        ("cancelled_at", "0000-00-00 00:00:00", "2024-05-01 10:00:00", 5),
+        ("Return_Status", "Not Returned", "Returned", 5),
+        ("status", "No refund", "Cancelled - no stock", 5),
+        ("free_return", "yes", "no", 6),
+        ("return_by_date", "2024-05-01", "2024-05-02", 6),
+    ],
+)
+def test_only_returned_lines_are_left_out(tmp_path, column, kept, other, count):
+    rows = (f"u{n % 2},p{n % 3},{kept if n else other}" for n in range(6))
+    links = init(tmp_path, {"log.csv": lines(f"user,item,{column}", *rows)}).links("log")
+    assert links == [(f"u{n % 2}", f"p{n % 3}", 1) for n in range(6 - count, 6)]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "weights"),
+    [
+        ("type,qty", ["sale,1", "sale,-1", "view,0", "view,"], [10, 1, 1]),
+        ("quantity-purchased", ["1", "-1", "2", "3"], [1, 2, 3]),
+    ],
+)
+def test_a_negative_quantity_is_always_a_return(tmp_path, header, cells, weights):
+    rows = (f"u{n % 2},p{n % 3},{cell}" for n, cell in enumerate(cells))
+    found = init(tmp_path, {"log.csv": lines(f"user,item,{header}", *rows)})
+    assert [weight for _, _, weight in found.links("log")] == weights
+    assert "1 row is left out: returns" in found.messages
+
+
+@pytest.mark.parametrize(
+    ("column", "count"), [("product_rating", 8), ("rating", 30), ("weight", 30)]
+)
+def test_what_belongs_to_the_item_is_no_weight(tmp_path, column, count):
+    rows = (f"u{n % 4},p{n % 3},{[4.5, 2.1, 3.9][n % 3]}" for n in range(count))
+    found = init(tmp_path, {"log.csv": lines(f"user,item,{column}", *rows)})
+    assert {weight for _, _, weight in found.links("log")} == {1}
+    assert found.records["items"]["p1"] == {column: 2.1}
+
+
+def test_analytics_ids_hold_a_point(tmp_path):
+    rows = (f"{'view_item' if n else 'purchase'},{n % 2}5.17000,p{n % 3}" for n in range(6))
+    found = init(tmp_path, {"log.csv": lines("event_name,user_pseudo_id,item_id", *rows)})
+    assert found.links("log")[:2] == [("05.17000", "p0", 10), ("15.17000", "p1", 1)]
+
+
+@pytest.mark.parametrize(
+    ("header", "cancelled"),
+    [
+        ("Code client;Référence produit;Désignation;Qté;Statut", "Annulée"),
+        ("Klantnummer;Artikelnummer;Omschrijving;Aantal;Status", "Geannuleerd"),
+        ("Cliente;Producto;Descripción;Cantidad;Estado", "Cancelado"),
+    ],
+)
+def test_returns_in_other_languages(tmp_path, header, cancelled):
+    rows = ["a;1;Oak stool;2;OK", "a;2;Wool throw;1;OK", "b;1;Oak stool;-1;OK", f"b;2;Wool throw;1;{cancelled}"]  # fmt: skip
+    found = init(tmp_path, {"log.csv": lines(header, *rows)})
+    assert found.links("log") == [("a", "1", 2), ("a", "2", 1)]
+    assert "columns left out" not in found.messages
