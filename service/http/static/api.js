@@ -2,6 +2,7 @@
 import { askForKey, storedKey } from "./key.js";
 
 const TIMEOUT_SECONDS = 30;
+const MAX_ARGUMENT_LENGTH = 32_000; // Linux allows one argument 128 KiB, which an image can exceed
 
 /** Relative, so that the pages also work under a proxy's prefix. */
 const urlOf = (path) => new URL(`.${path}`, location).href;
@@ -57,7 +58,10 @@ export async function lookUp(table, ids) {
 export function curl(path, body) {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   const key = storedKey() ? ' -H "Authorization: Bearer $KEY"' : "";
-  return `curl ${quoted(urlOf(path))}${key} -d ${quoted(JSON.stringify(body))}`;
+  // JSON leaves DEL as it is, which in a terminal would erase the quote before it.
+  const json = JSON.stringify(body).replace(/[\x7f-\x9f]/g, (control) => `\\u00${control.charCodeAt(0).toString(16)}`);
+  const data = json.length > MAX_ARGUMENT_LENGTH ? `@- <<'JSON'\n${json}\nJSON` : quoted(json);
+  return `curl ${quoted(urlOf(path))}${key} -d ${data}`;
 }
 
 /** Each call of the result starts a run, and returns a test of whether it is still the latest. */

@@ -79,8 +79,8 @@ class Tab:
 
     def run_request(self, key=""):
         """The results of the request that the page offers to copy."""
-        command = ["sh", "-c", self.page.locator("#curl").text_content()]
-        output = subprocess.check_output(command, env=os.environ | {"KEY": key})
+        command = self.page.locator("#curl").text_content().encode()
+        output = subprocess.check_output(["sh"], input=command, env=os.environ | {"KEY": key})
         return json.loads(output)["results"]
 
     def scrolls_sideways(self):

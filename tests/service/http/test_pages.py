@@ -145,6 +145,15 @@ def test_a_new_record_takes_its_values_from_the_table(cinema, page, tab):
     tab.shows(tab.run_request())
 
 
+@pytest.mark.parametrize("padding", ["", "é" * 70_000], ids=["short", "long"])
+def test_the_copied_request_carries_any_text(cinema, page, tab, padding):
+    record = {"title": f"word1x2 '\x7f $(exit 1) `exit 1` \\ \nJSON\n{padding}"}
+    page.goto(address(cinema, record=record))
+    tab.shows(similar(cinema, record=record))
+    assert "\x7f" not in page.locator("#curl").text_content()
+    tab.shows(tab.run_request())
+
+
 def test_filters_and_boosts_are_chosen_from_fields_and_values(cinema, page, tab):
     page.goto(address(cinema, id="i1"))
     tab.choose(page.get_by_label("Filter field"), "tags")
