@@ -33,10 +33,12 @@ async function list(query, answer, queryFor, parts = new Map()) {
   return { about: BASES[answer.basis], rows: answer.results.map(row) };
 }
 
-/** /similar ranks a user's items as /recommend does, and splits each score into its parts. */
+/** /similar ranks a user's items as /recommend does, and splits each score into its parts. The list
+ *  stands without them: a model with no recommender refuses users that /recommend can answer for. */
 async function scoresOf({ view, user, history, record, context, ...keys }, answer) {
   if (history || record || context || answer.basis === "popular") return new Map();
-  const { results } = await ask("/similar", { ...keys, id: user, include: ["explanation"] });
+  const body = { ...keys, id: user, include: ["explanation"] };
+  const { results } = await ask("/similar", body).catch(() => ({ results: [] }));
   return new Map(
     results.filter(({ explanation }) => "$taste" in explanation).map(({ id, explanation }) => [id, explanation]),
   );

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import tarfile
 from urllib.parse import urlencode
 
 import pytest
@@ -10,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from feat2vec.service.index.filters import _OPERATORS
 from tests.programs import missing
+from tests.released.test_released import ARCHIVES
 from tests.service.http.browser import NARROW, QUIET, WIDE, Tab
 from tests.service.http.conftest import MARKUP, ODD_ID
 
@@ -209,6 +211,16 @@ def test_a_user_has_their_history_beside_recommendations_and_reasons(cinema, pag
     tab.shows(results)
     tab.choose(page.get_by_label("Had before"), "only")
     tab.shows(recommended(cinema, user="u1", only_seen=True))
+
+
+def test_a_new_user_of_a_model_without_a_recommender(new_site, tmp_path, page, tab):
+    with tarfile.open(ARCHIVES[0]) as archive:
+        archive.extractall(tmp_path, filter="data")
+    server = new_site(home="sqlite/home").serve()
+    server.put({"user": "fresh", "item": "i1"}, table="likes")
+    tab.provokes("404")
+    page.goto(address(server, view="user", user="fresh"))
+    tab.shows(recommended(server, user="fresh"))
 
 
 def test_a_visit_changes_with_each_click(cinema, page, tab):
