@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import tarfile
 from urllib.parse import urlencode
 
 import pytest
@@ -10,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from feat2vec.service.index.filters import _OPERATORS
 from tests.programs import missing
+from tests.released.test_released import ARCHIVES
 from tests.service.http.browser import NARROW, QUIET, WIDE, Tab
 from tests.service.http.conftest import MARKUP, ODD_ID
 
@@ -145,6 +147,15 @@ def test_a_new_record_takes_its_values_from_the_table(cinema, page, tab):
     tab.shows(tab.run_request())
 
 
+@pytest.mark.parametrize("padding", ["", "é" * 70_000], ids=["short", "long"])
+def test_the_copied_request_carries_any_text(cinema, page, tab, padding):
+    record = {"title": f"word1x2 '\x7f $(exit 1) `exit 1` \\ \nJSON\n{padding}"}
+    page.goto(address(cinema, record=record))
+    tab.shows(similar(cinema, record=record))
+    assert "\x7f" not in page.locator("#curl").text_content()
+    tab.shows(tab.run_request())
+
+
 def test_filters_and_boosts_are_chosen_from_fields_and_values(cinema, page, tab):
     page.goto(address(cinema, id="i1"))
     tab.choose(page.get_by_label("Filter field"), "tags")
@@ -200,6 +211,16 @@ def test_a_user_has_their_history_beside_recommendations_and_reasons(cinema, pag
     tab.shows(results)
     tab.choose(page.get_by_label("Had before"), "only")
     tab.shows(recommended(cinema, user="u1", only_seen=True))
+
+
+def test_a_new_user_of_a_model_without_a_recommender(new_site, tmp_path, page, tab):
+    with tarfile.open(ARCHIVES[0]) as archive:
+        archive.extractall(tmp_path, filter="data")
+    server = new_site(home="sqlite/home").serve()
+    server.put({"user": "fresh", "item": "i1"}, table="likes")
+    tab.provokes("404")
+    page.goto(address(server, view="user", user="fresh"))
+    tab.shows(recommended(server, user="fresh"))
 
 
 def test_a_visit_changes_with_each_click(cinema, page, tab):
