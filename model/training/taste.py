@@ -81,9 +81,15 @@ def add_item_taste(tower: Tower, data: Encoded, choices: Matrix) -> None:
 
 
 def _strengthen_texts(tower: Tower, data: Encoded) -> None:
+    """Those that the other attributes together outweigh."""
+    weights = {name: tower.field_weights[name] for name in data.table.embedded}
     for name, (length, _) in typical_lengths(tower, data).items():
-        field = data.table.embedded[name]
-        if field.is_bag_of_words and field.weight is None:
+        field, others = data.table.embedded[name], [w for n, w in weights.items() if n != name]
+        if (
+            field.is_bag_of_words
+            and field.weight is None
+            and weights[name] < np.linalg.norm(others)
+        ):
             tower.slack[name] = TEXT_SLACK * length**2
             tower.field_weights[name] *= TEXT_GAIN * (1 + TEXT_SLACK) ** 0.5
 

@@ -160,7 +160,8 @@ def test_an_import_merges_with_writes(site):
     site.fill([item for item in items if item["id"] not in ("i3", "i7", "i8")])
     os.utime(site.folder / "items.jsonl", (time.time(), time.time()))
     server.ask("PATCH", f"{PATH}/i5", {"price": 3})
-    server.ask("PATCH", f"{PATH}/i8", {"price": 3})
+    server.ask("PATCH", f"{PATH}/i7", {"price": 3})  # only a PUT keeps what left the source
+    server.put(data.item(8) | {"price": 3})
     expected = {"i1": 1, "i2": 2, "i3": None, "i4": None, "i5": 3, "i6": 2, "i7": None, "i8": 3}
     for _ in range(2):
         assert site.train() == server.ask("GET", "/info")["model"]
