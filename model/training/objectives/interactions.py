@@ -45,6 +45,8 @@ REPEAT_TARGET_WEIGHT = 0.2
 HISTORY_WEIGHT = 2.0
 """A basket of repeats alone has no new item to learn from. It draws the user to their earlier
 likes instead, so that they get more of the kinds that they have."""
+COMMON_REORDERS = 0.2
+"""Below this share of the queries, such baskets are rather chance, and draw less."""
 GUEST_SHARE, RESTART_CHANCE = 0.25, 0.15
 """A share of users stand in for visitors with short histories: theirs is cleared before every
 basket and, in data with few baskets, by chance before a single interaction."""
@@ -128,7 +130,8 @@ class Interactions(Objective):
         earlier = _draw_earlier(queries, random)
         is_drawn = network.tensor(is_reorder & (history.events.weights[earlier] > 0))
         cosines = (users * chosen.detach().index_select(0, network.tensor(earlier))).sum(1)
-        return loss - HISTORY_WEIGHT / TEMPERATURE * (cosines * is_drawn).sum()
+        weight = HISTORY_WEIGHT * min(float(is_reorder.mean()) / COMMON_REORDERS, 1)
+        return loss - weight / TEMPERATURE * (cosines * is_drawn).sum()
 
     def _shuffled_history(self, users: Ints, random: Random) -> Sequences:
         positions, lengths = self._sequences.latest(users, 2 * MAX_HISTORY)
