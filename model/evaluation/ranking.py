@@ -69,7 +69,8 @@ class RankingEvaluator:
         new, all_targets = (len(cases[kind].truth.rows) for kind in (KNOWN_USERS, AGAIN))
         if new >= (1 - MIN_REPEAT_SHARE) * all_targets:
             del cases[AGAIN]
-        if not (group.is_timed and self._network.settings.has_baskets):
+        settings = self._network.settings
+        if not (group.is_timed and (settings.has_baskets or settings.has_orders)):
             del cases[BASKETS]
         if not self._network.users:
             del cases[BY_ATTRIBUTES]
@@ -78,7 +79,7 @@ class RankingEvaluator:
     def scores(self) -> list[float]:
         items, found = self._item_vectors(), []
         for kind, cases in self._cases.items():
-            if kind in (KNOWN_USERS, NEW_ITEMS) or KNOWN_USERS not in self._cases:
+            if kind in (KNOWN_USERS, BASKETS, NEW_ITEMS) or KNOWN_USERS not in self._cases:
                 scorer = self._model(cases, items)(self._network.settings)
                 weight = NEW_ITEMS_WEIGHT if kind == NEW_ITEMS else 1
                 found.append(weight * float(_figures(cases, scorer, DEPTH)["ndcg10"].mean()))

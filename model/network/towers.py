@@ -63,19 +63,23 @@ class Tower(nn.Module):
     def fields(self, bags: Mapping[str, Bags]) -> dict[str, torch.Tensor]:
         return {n: self.extractors[n].vectors(bags[n]) for n in bags if n in self.extractors}
 
-    def parts(self, bags: Mapping[str, Bags], id_dropout: float = 0) -> dict[str, torch.Tensor]:
-        """Each field's normalised, weighted vector. `id_dropout` is the probability of zeroing a
+    def parts(
+        self, bags: Mapping[str, Bags], id_dropout: float | torch.Tensor | None = None
+    ) -> dict[str, torch.Tensor]:
+        """Each field's normalised, weighted vector. `id_dropout` is the chance of zeroing a
         record's id embedding, so that its attributes learn to represent it alone."""
         fields, id_name = self.fields(bags), str(self.encoding.table.id)
         weights: dict[str, Any] = dict(self.field_weights)
-        if id_dropout and id_name in fields and len(fields) > 1:
+        if id_dropout is not None and id_name in fields and len(fields) > 1:
             weights[id_name] *= torch.rand_like(fields[id_name][:, :1]) >= id_dropout
         return {
             name: normalise(vectors, self.slack.get(name, 0), weights[name])
             for name, vectors in fields.items()
         }
 
-    def records(self, bags: Mapping[str, Bags], id_dropout: float = 0) -> torch.Tensor:
+    def records(
+        self, bags: Mapping[str, Bags], id_dropout: float | torch.Tensor | None = None
+    ) -> torch.Tensor:
         return normalise(total(self.parts(bags, id_dropout).values()))
 
     @torch.no_grad()

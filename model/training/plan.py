@@ -53,7 +53,7 @@ class Plan:
         for name in schema.tables:
             self._prepare_tower(name)
         for group, recommender in self.network.recommenders.items():
-            recommender.settings = default_settings(self.sequences[group], len(group.tables))
+            recommender.settings = default_settings(self.sequences[group], group)
             for name, tower in recommender.towers:
                 tower.noise = self.network.towers[name].noise
                 field_weights.weigh_for_interactions(tower, data[name])

@@ -19,6 +19,7 @@ from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.recommender import RecommenderNetwork
 from feat2vec.model.network.scan import NEW_USER, SAME_BASKET
 from feat2vec.model.network.sequences import Queries, Sequences, context_bags
+from feat2vec.model.schema import InteractionGroup
 from feat2vec.model.training.objectives import Objective, Random
 from feat2vec.model.training.objectives.sampled_softmax import sampled_softmax_loss
 
@@ -27,6 +28,8 @@ MIN_NEGATIVES, MAX_NEGATIVES, BATCH_SCORES = 768, 4096, 1_500_000
 """A batch with few queries affords more negatives."""
 NEGATIVE_POWER = 0.5
 """Negatives are drawn by their count to this power."""
+MIN_TIMED_STEPS = 500
+"""What follows what is learned by the hidden layer, which needs more steps than the items do."""
 MAX_BASKETS = 200
 """Only a user's latest so many baskets are predicted. Earlier ones are just history."""
 CUTS_PER_BASKET = 2
@@ -36,13 +39,15 @@ BASKET_POWER = 0.35
 TEMPERATURE = 0.1
 POPULARITY_SHARE = 0.6
 """The share of log popularity that the logits are given. The vectors learn the rest."""
-SERVED_POPULARITY_SHARE = 0.78
-"""Where tuning starts. The top of a list gains from more than the logits had."""
-ID_DROPOUT = 0.15
-"""The chance that an item loses its id in a batch, so that attributes alone can embed a new one."""
+UNTIMED_POPULARITY_SHARE = 0.78
+"""Without a time, tuning starts from more than the logits had, which the top of a list gains by."""
+ID_DROPOUT, RARE_ID_DROPOUT, RARE_COUNT = 0.1, 0.3, 50
+"""The chance that an item loses its id in a batch, so that attributes alone can embed a new one.
+The second is added for an item that nobody chose, and half of it for one that so many did."""
 REPEAT_TARGET_WEIGHT = 0.2
-"""A target that the user has had counts less, as the bonus for buying again predicts it."""
-HISTORY_WEIGHT = 2.0
+"""A target that the user has had counts less, as the bonus for buying again predicts it. Within a
+basket it counts in full, as it shows what goes together."""
+HISTORY_WEIGHT = 3.0
 """A basket of repeats alone has no new item to learn from. It draws the user to their earlier
 likes instead, so that they get more of the kinds that they have."""
 COMMON_REORDERS = 0.2
@@ -52,19 +57,20 @@ GUEST_SHARE, RESTART_CHANCE = 0.25, 0.15
 basket and, in data with few baskets, by chance before a single interaction."""
 
 
-def default_settings(sequences: Sequences, tables: int) -> RecommenderSettings:
-    likes, counts = sequences.likes, sequences.counts
+def default_settings(sequences: Sequences, group: InteractionGroup) -> RecommenderSettings:
+    likes, counts, tables = sequences.likes, sequences.counts, len(group.tables)
     weights = (likes.weights[likes.tables == table] for table in range(tables))
     continues = sequences.starts == SAME_BASKET
     is_in_basket = continues | np.append(continues[1:], False)
     in_baskets = np.bincount(sequences.events.tables[is_in_basket], minlength=tables)
     per_table = np.bincount(sequences.events.tables, minlength=tables)
+    share = POPULARITY_SHARE if group.is_timed else UNTIMED_POPULARITY_SHARE
     return RecommenderSettings(
         typical_weights=[float(np.median(own)) if len(own) else 1.0 for own in weights],
         has_baskets=bool(2 * np.count_nonzero(continues) > len(sequences)),
         has_orders=tables > 1 and bool((2 * in_baskets > per_table).any()),
         mean_popularity=float(np.log1p(counts).sum() / max(np.count_nonzero(counts), 1)),
-        popularity_weight=TEMPERATURE * SERVED_POPULARITY_SHARE,
+        popularity_weight=TEMPERATURE * share,
     )
 
 
@@ -85,6 +91,9 @@ class Interactions(Objective):
         is_useful &= np.bincount(sequences.likes.users, minlength=len(lengths)) > 0
         super().__init__(np.flatnonzero(is_useful), BATCH_QUERIES)
 
+        if network.group.is_timed:
+            self.min_trial_steps = MIN_TIMED_STEPS
+
         starts, stops = _latest_baskets(sequences)
         queries = len(starts) + np.minimum(stops - starts - 1, CUTS_PER_BASKET).sum()
         queries -= 0 if self._has_side_inputs else np.count_nonzero(lengths)
@@ -94,6 +103,8 @@ class Interactions(Objective):
         self._negatives = int(np.clip(negatives, MIN_NEGATIVES, MAX_NEGATIVES))
 
         self._popularity = np.log1p(sequences.counts).astype(np.float32)
+        rarity = RARE_COUNT / (RARE_COUNT + sequences.counts)
+        self._id_dropout = (ID_DROPOUT + RARE_ID_DROPOUT * rarity).astype(np.float32)
         chances = (sequences.counts + 1.0) ** NEGATIVE_POWER
         self._chances = chances / chances.sum()
         self._cumulative = np.cumsum(self._chances)
@@ -110,11 +121,12 @@ class Interactions(Objective):
         negatives, corrections = self._draw_negatives(random)
         items, place = np.unique(np.append(history.events.items, negatives), return_inverse=True)
         of_events, of_negatives = place[: len(history)], place[len(history) :]
-        vectors = network.items.records(self._items.take(items), ID_DROPOUT)
+        id_dropout = network.tensor(self._id_dropout[items, None])
+        vectors = network.items.records(self._items.take(items), id_dropout)
         chosen = vectors.index_select(0, network.tensor(of_events))
         users = network.user_vectors(queries, chosen, self._users)
         seen_cells, is_repeat = _seen(queries, stops, targets, of_events, of_negatives)
-        targets.weights[is_repeat] *= REPEAT_TARGET_WEIGHT
+        targets.weights[is_repeat & ~queries.is_open[targets.bag_indices]] *= REPEAT_TARGET_WEIGHT
         # What a user has had is no negative, or the kinds that they buy only once would sink.
         loss = sampled_softmax_loss(
             users / TEMPERATURE,
