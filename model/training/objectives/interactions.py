@@ -29,7 +29,7 @@ MIN_NEGATIVES, MAX_NEGATIVES, BATCH_SCORES = 768, 4096, 1_500_000
 NEGATIVE_POWER = 0.5
 """Negatives are drawn by their count to this power."""
 MIN_TIMED_STEPS = 500
-"""What follows what is learned by the hidden layer, which needs more steps than the items do."""
+"""Minimum steps of a trial with a time: the hidden layer learns order and baskets slowly."""
 MAX_BASKETS = 200
 """Only a user's latest so many baskets are predicted. Earlier ones are just history."""
 CUTS_PER_BASKET = 2
@@ -40,7 +40,7 @@ TEMPERATURE = 0.1
 POPULARITY_SHARE = 0.6
 """The share of log popularity that the logits are given. The vectors learn the rest."""
 UNTIMED_POPULARITY_SHARE = 0.78
-"""Without a time, tuning starts from more than the logits had, which the top of a list gains by."""
+"""Without a time, the share that serving starts from. More than in training ranks better."""
 ID_DROPOUT, RARE_ID_DROPOUT, RARE_COUNT = 0.1, 0.3, 50
 """The chance that an item loses its id in a batch, so that attributes alone can embed a new one.
 The second is added for an item that nobody chose, and half of it for one that so many did."""
