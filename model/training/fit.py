@@ -21,7 +21,7 @@ from feat2vec.model.training.optimiser import Optimiser
 from feat2vec.model.training.plan import Plan, Space
 
 MAX_EPOCHS, MAX_STEPS, LONG_EPOCHS = 40, 4000, 10
-"""Early stopping runs at most so many epochs. Past so many steps, it runs `LONG_EPOCHS` at most."""
+"""A trial ends after `MAX_EPOCHS`, or once it has had both `MAX_STEPS` and `LONG_EPOCHS`."""
 AUXILIARY_WEIGHT = 0.003
 MIN_IMPROVEMENT = 0.005
 """The relative gain in validation score that early stopping counts as an improvement."""

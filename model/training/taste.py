@@ -35,7 +35,7 @@ PREDICTED_ITEM_TASTE, PREDICTED_USER_TASTE = 1.0, 2.5
 REWEIGHT = 0.5
 """A field's weight grows by this power of how much the taste lengthens its vectors."""
 TEXT_GAIN = 1.05
-"""Taste makes a name count for less, by which a sequel or a new model finds its predecessor."""
+"""Offsets taste's dilution of a title, which is how a sequel finds its first part."""
 TEXT_SLACK = 2.0
 """As a share of the mean squared length. A text of unknown words is short, and so counts less."""
 HISTORY_WEIGHT = 2.0
@@ -81,7 +81,7 @@ def add_item_taste(tower: Tower, data: Encoded, choices: Matrix) -> None:
 
 
 def _strengthen_texts(tower: Tower, data: Encoded) -> None:
-    """Those that the other attributes together outweigh."""
+    """Gives more weight and slack to each text that the other attributes together outweigh."""
     weights = {name: tower.field_weights[name] for name in data.table.embedded}
     for name, (length, _) in typical_lengths(tower, data).items():
         field, others = data.table.embedded[name], [w for n, w in weights.items() if n != name]
