@@ -1,5 +1,7 @@
 """The model folder: JSON and safetensors under checksums. It never carries code."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +26,17 @@ from feat2vec.model.inference.table_model import Encoding, TableModel
 from feat2vec.model.schema import InteractionGroup, Schema
 
 FORMAT = 2
+RECORDS = "catalogue"
 _REQUIRED = ("schema.json", "tables.json", "report.json", "weights.safetensors")
 
 
-def save(model: TrainedModel, path: Path, extra_files: dict[str, str] | None = None) -> None:
+def save(
+    model: TrainedModel,
+    path: Path,
+    extra_files: dict[str, str] | None = None,
+    write_records: Callable[[Path], None] | None = None,
+) -> None:
+    """`write_records` makes the folder `RECORDS`, which loading the model does not verify."""
     model.check_finite()
     if path.exists() and (path.is_file() or any(path.iterdir())):
         raise BadInput(f"{path} exists already, and a model folder is never overwritten")
@@ -64,6 +73,8 @@ def save(model: TrainedModel, path: Path, extra_files: dict[str, str] | None = N
             "sha256": checksums(folder),
         }
         (folder / "manifest.json").write_bytes(orjson.dumps(manifest, option=orjson.OPT_INDENT_2))
+        if write_records:
+            write_records(folder / RECORDS)
 
 
 def load(folder: Path, cache: FeatureCache | None = None) -> TrainedModel:
@@ -142,7 +153,9 @@ def verify(folder: Path) -> tuple[str, float]:
         for name in {*_REQUIRED, *listed}:
             if not (folder / name).is_file() or checksum(folder / name) != listed[name]:
                 raise BadInput(f"{folder / name} is damaged or missing: restore it, or train again")
-        return str(manifest["version"]), float(manifest["created"])
+        if not re.fullmatch(r"\w[\w.-]{0,99}", manifest["version"]):  # it names a folder in a home
+            raise ValueError(manifest["version"])
+        return manifest["version"], float(manifest["created"])
     except (KeyError, TypeError, ValueError) as error:
         raise BadInput(
             f"{folder / 'manifest.json'} is damaged: restore it, or train again"

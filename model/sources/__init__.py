@@ -10,18 +10,19 @@ from feat2vec.model.arrays.columns import Column, ColumnWriter
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields import Field
 from feat2vec.model.fields.ref import Ref, SavedAsFloats, are_floats
-from feat2vec.model.records import REPEAT_JOINT, Rows, check_unique, keys_of, repeats
+from feat2vec.model.records import REPEAT_JOINT, Record, Rows, check_unique, keys_of, repeats
 from feat2vec.model.schema import Schema, Table
 from feat2vec.model.sources.cells import Cells, Scalars
 from feat2vec.model.sources.expiry import unexpired
 from feat2vec.model.sources.exported import Exported
 from feat2vec.model.sources.files import read_files
+from feat2vec.model.sources.frames import column_names, inputs_in, read_frame
 from feat2vec.model.sources.options import FileOptions
 from feat2vec.model.sources.queries import FileQueries
 from feat2vec.model.sources.quoting import query_line, sql_name
-from feat2vec.model.sources.typed import read_frame, read_query
+from feat2vec.model.sources.typed import read_query
 
-__all__ = ["Exported", "Sources", "read_sources", "read_table", "referenced_rows"]
+__all__ = ["Exported", "Sources", "read_records", "read_sources", "read_table", "referenced_rows"]
 
 MAX_CACHED_VALUES = 100_000
 
@@ -72,6 +73,15 @@ def read_table(name: str, table: Table, folder: Path) -> tuple[Table, Rows, Expo
     return *_parse_table(name, table, cells, folder, None), exported
 
 
+def read_records(table: Table, frame: Any, folder: Path) -> list[Record]:
+    """What a trained model reads of a frame's rows, in the formats that training inferred."""
+    inputs, fields = inputs_in(table, column_names(frame)), _fields_with_id("", table)
+    wanted = dict.fromkeys(column for columns in inputs.values() for column in columns)
+    cells = read_frame("the records", frame, list(wanted))
+    columns = {name: _parse_field(name, fields[name], cells, folder)[1] for name in inputs}
+    return list(Rows(Column.of(range(cells.row_count)), columns).records())
+
+
 def _read_cells(
     name: str, table: Table, folder: Path, queries: FileQueries
 ) -> tuple[Cells, Exported]:
@@ -79,7 +89,7 @@ def _read_cells(
     if not isinstance(source, str | Path):
         if table.query is not None:
             raise BadInput(f"{name}: a `query` reads files or a database, not data in memory")
-        return read_frame(name, source, wanted), Exported(time.time())
+        return read_frame(f"the data of {name}", source, wanted), Exported(time.time())
     if not table.reads_files:
         exported = Exported(time.time())
         return read_query(name, str(source), table.query, wanted), exported
@@ -92,20 +102,25 @@ def _read_cells(
 def _parse_table(
     name: str, table: Table, cells: Cells, folder: Path, earlier: Table | None
 ) -> tuple[Table, Rows]:
-    fields, columns = dict(table.stored), {}
-    if table.id is not None:
-        fields[table.id] = Ref(table=name)
+    fields, columns = _fields_with_id(name, table), {}
     for key, field in fields.items():
-        if field.ref_table is None:
-            field = _with_format(key, field, cells, earlier.stored.get(key) if earlier else None)
-            fields[key], columns[key] = _parse_column(key, field, cells, folder)
-        else:
-            ids = SavedAsFloats if are_floats(Scalars([cells.columns[key]])) else Ref
-            _, columns[key] = _parse_column(key, ids(table=field.ref_table), cells, folder)
+        field = _with_format(key, field, cells, earlier.stored.get(key) if earlier else None)
+        fields[key], columns[key] = _parse_field(key, field, cells, folder)
     keys = _keys(table, columns, cells)
     if table.id is not None:
         del fields[table.id], columns[table.id]
     return table.with_fields(fields), Rows(keys, columns)
+
+
+def _fields_with_id(name: str, table: Table) -> dict[str, Field]:
+    return table.stored | ({} if table.id is None else {table.id: Ref(table=name)})
+
+
+def _parse_field(name: str, field: Field, cells: Cells, folder: Path) -> tuple[Field, Column]:
+    if field.ref_table is None:
+        return _parse_column(name, field, cells, folder)
+    ids = SavedAsFloats if are_floats(Scalars([cells.columns[name]])) else Ref
+    return field, _parse_column(name, ids(table=field.ref_table), cells, folder)[1]
 
 
 def _keys(table: Table, columns: dict[str, Column], cells: Cells) -> Column:
@@ -151,8 +166,9 @@ def _with_format(name: str, field: Field, cells: Cells, earlier: Field | None) -
 
 
 def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[Field, Column]:
-    parts = [cells.columns[column] for column in _columns_of(name, field)]
-    is_group, may_cache, has_value = bool(field.column_group), not field.is_image, False
+    is_group = bool(field.column_group) and cells.columns.keys() >= {*_columns_of(name, field)}
+    parts = [cells.columns[column] for column in (_columns_of(name, field) if is_group else [name])]
+    may_cache, has_value = not field.is_image, False
     column = ColumnWriter()
     known: dict[str, Any] = {}  # parsed values by text, as a lookup is faster than a parse
     for chunks in zip(*(part.chunks() for part in parts)):

@@ -1,4 +1,4 @@
-"""Sources with typed columns: Parquet and data frames through DuckDB, and SQL databases."""
+"""Sources with typed columns: Parquet through DuckDB, and SQL databases."""
 
 import glob
 import os
@@ -17,7 +17,6 @@ import orjson
 from feat2vec.model.arrays.columns import CHUNK
 from feat2vec.model.errors import BadInput
 from feat2vec.model.sources.cells import Cells, find_columns
-from feat2vec.model.sources.documents import Documents, add_documents
 from feat2vec.model.sources.quoting import sql_text
 
 if TYPE_CHECKING:
@@ -28,7 +27,9 @@ _PLAIN_TYPES = {"VARCHAR", "BIGINT", "INTEGER", "DOUBLE", "BOOLEAN", "VARCHAR[]"
 
 def read_parquet(path: Path, cells: Cells) -> None:
     with duckdb_connection(str(path)) as connection:
-        _add_rows(connection, parquet_sql(path), str(path), cells)
+        sql = parquet_sql(path)
+        positions, constants = cells.locate(connection.sql(sql).columns, str(path))
+        cells.add(f"{path}, row", enumerate(fetch_rows(connection, sql, positions), 1), constants)
 
 
 def parquet_columns(path: Path) -> list[str]:
@@ -39,18 +40,6 @@ def parquet_columns(path: Path) -> list[str]:
 def parquet_sql(path: Path) -> str:
     # DuckDB's own partitions would turn `007` into 7, and replace a column of the file.
     return f"FROM read_parquet({sql_text(glob.escape(str(path)))}, hive_partitioning = false)"
-
-
-def read_frame(name: str, frame: Any, wanted: list[str]) -> Cells:
-    """A pandas, Polars or Arrow table, or a list of dicts."""
-    cells, origin = Cells(wanted), f"the data of {name}"
-    if isinstance(frame, list):
-        add_documents(Documents(origin, "row", enumerate(map(plain, frame), 1)), cells)
-        cells.check_keys(origin)
-    else:
-        with duckdb_connection(origin) as connection:
-            _add_rows(connection.register("source", frame), "FROM source", origin, cells)
-    return cells
 
 
 def read_query(name: str, source: str, query: str | None, wanted: list[str]) -> Cells:
@@ -93,6 +82,8 @@ def plain(value: Any) -> Any:
         return [plain(element) for element in value]
     if isinstance(value, dict):
         return {plain(key): plain(element) for key, element in value.items()}
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+        return None
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value == int(value) else float(value)
     if isinstance(value, date):
@@ -130,17 +121,6 @@ def duckdb_errors(origin: str) -> Iterator[None]:
     except duckdb.Error as error:  # what follows the cause repeats the SQL
         cause = str(error).partition("\n\n")[0].splitlines()[:2]
         raise BadInput(f"{origin}: {' '.join(cause)}") from error
-
-
-def frame_records(frame: Any) -> list[dict[str, Any]]:
-    with duckdb_connection("the records") as connection:
-        names = connection.register("source", frame).table("source").columns
-        return [dict(zip(names, row)) for row in fetch_rows(connection, "FROM source")]
-
-
-def _add_rows(connection: "DuckDBPyConnection", sql: str, origin: str, cells: Cells) -> None:
-    positions, constants = cells.locate(connection.sql(sql).columns, origin)
-    cells.add(f"{origin}, row", enumerate(fetch_rows(connection, sql, positions), 1), constants)
 
 
 def fetch_rows(

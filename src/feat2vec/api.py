@@ -1,22 +1,22 @@
 """Training and using a model inside a Python process, with no server or database."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from shutil import copytree
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import pydantic
 
-from feat2vec.model.arrays.files import new_folder
 from feat2vec.model.arrays.types import Floats
-from feat2vec.model.errors import BadInput, first_problem
+from feat2vec.model.errors import BadInput, first_problem, listed
 from feat2vec.model.inference import storage
 from feat2vec.model.inference.model import TrainedModel
-from feat2vec.model.records import Dataset, Record, parse_records
+from feat2vec.model.records import Dataset, Record, Rows, parse_records
 from feat2vec.model.schema import Config
-from feat2vec.model.sources.typed import frame_records, plain
+from feat2vec.model.sources import Sources, frames, read_records
+from feat2vec.model.sources.typed import plain
 from feat2vec.model.training.job import Job
 from feat2vec.model.training.options import Device, RunOptions
 from feat2vec.query import Query, RankingKeys, RecommendQuery, keywords_of
@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from feat2vec.service.index.snapshot import Snapshot
 
 Keys = TypeVar("Keys", bound=RankingKeys)
+
+
+class Vectors(NamedTuple):
+    ids: list[str]
+    vectors: Floats
 
 
 class Model:
@@ -37,9 +42,13 @@ class Model:
         results = model.similar(table="movies", id="1", filter={"year": {"$gte": 1990}})
     """
 
-    def __init__(self, trained: TrainedModel, records: Dataset | Path | None) -> None:
-        """`records` is what is searched: a dataset, or a folder of index files."""
+    def __init__(self, trained: TrainedModel, records: Sources | Path | None) -> None:
+        """`records` is what is searched: the sources of training, or a folder of index files."""
         self._trained, self._records = trained, records
+
+    def __repr__(self) -> str:
+        tables, dim = listed(self._trained.tables), self._trained.schema.model.dim
+        return f"<feat2vec.Model {self.version}: {tables}; {dim} dimensions>"
 
     @property
     def version(self) -> str:
@@ -51,15 +60,32 @@ class Model:
 
     def embed(self, records: Any, table: str | None = None) -> Floats:
         """One unit vector for each dict or data frame row; zeros if nothing in it is known."""
-        name, parsed = self._parse(records, table)
+        name, parsed = self._parse(records, table, self._trained.tables)
         if self._trained.tables[name].uses_history and self._records is not None:
             return self._snapshot.embed(name, parsed)
         return self._trained.tables[name].embed(parsed, stored=self._stored_vectors)
 
-    def predict(self, records: Any, table: str | None = None) -> list[Any]:
-        """Each record's predicted label, as `POST /predict` gives it."""
-        name, parsed = self._parse(records, table)
-        return list(self._trained.predict(name, parsed, self._stored_vectors))
+    def predict(self, records: Any, table: str | None = None, unknown: bool = False) -> list[Any]:
+        """Each record's predicted label. With `unknown`, the `data` of `POST /predict`: dicts of
+        `index`, `prediction`, and in `unknown` the values that training never saw, by field."""
+        name, parsed = self._parse(records, table, self._trained.heads or self._trained.tables)
+        labels = self._trained.predict(name, parsed, self._stored_vectors)
+        if not unknown:
+            return list(labels)
+        unknown_in = self._trained.tables[name].unknown
+        return [
+            {"index": index, "prediction": label, "unknown": unknown_in(record)}
+            for index, (record, label) in enumerate(zip(parsed, labels))
+        ]
+
+    def vectors(self, target: str | None = None) -> Vectors:
+        """The ids and vectors of a table, or of a field's entities (`"movies.director"`), as
+        `feat2vec export` writes them."""
+        from feat2vec.exporting import vectors_of
+
+        target = target or self._trained.schema.table_named(None)
+        is_table = target in self._trained.tables
+        return Vectors(*vectors_of(self._snapshot if is_table else self._index, target))
 
     @keywords_of(Query)
     def similar(self, **query: Any) -> list[dict[str, Any]]:
@@ -76,52 +102,106 @@ class Model:
         return recommend(self._snapshot, _checked(RecommendQuery, query)).results
 
     def save(self, path: str | Path, records: bool = True) -> None:
-        """Writes a new model folder, by default with the records that `similar` searches."""
+        """Writes a new model folder, by default with the records and interactions, which `similar`
+        searches and `feat2vec models add` imports."""
         from feat2vec.model.report.page import report_page
 
-        storage.save(self._trained, Path(path), {"report.html": report_page(self._trained)})
-        if records and self._records is not None:
-            with new_folder(Path(path) / "catalogue") as folder:
-                copytree(self._index_folder, folder, dirs_exist_ok=True)
+        write_records = self._write_records if records and self._records is not None else None
+        pages = {"report.html": report_page(self._trained)}
+        storage.save(self._trained, Path(path), pages, write_records)
 
-    def _parse(self, records: Any, table: str | None) -> tuple[str, list[Record]]:
+    def __getstate__(self) -> dict[str, bytes]:
+        """The files of `save`, which every later release reads."""
+        with TemporaryDirectory(prefix="feat2vec-") as folder:
+            self.save(root := Path(folder) / "model")
+            files = filter(Path.is_file, sorted(root.rglob("*")))
+            return {file.relative_to(root).as_posix(): file.read_bytes() for file in files}
+
+    def __setstate__(self, files: dict[str, bytes]) -> None:
+        for name, content in files.items():
+            (path := self._scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        self._trained, self._records = _opened(self._scratch)
+
+    def _write_records(self, folder: Path) -> None:
+        from feat2vec.service.index.saved import add_sources
+
+        copytree(self._index_folder, folder)
+        if isinstance(self._records, Sources):
+            add_sources(folder, self._records, self._dataset)
+
+    def _parse(
+        self, records: Any, table: str | None, candidates: Collection[str]
+    ) -> tuple[str, list[Record]]:
+        """Dicts are read like a request, and a frame like a source."""
         schema = self._trained.schema
-        raws = (
-            plain(records) if isinstance(records, list | tuple | dict) else frame_records(records)
-        )
-        if not isinstance(raws, list) or not all(isinstance(raw, dict) for raw in raws):
+        if not isinstance(records, list | tuple):
+            candidates = candidates if table is None else [schema.table_named(table)]
+            name = frames.table_of(schema, candidates, frames.column_names(records))
+            return name, read_records(schema.tables[name], records, Path.cwd())
+        raws = list(map(_without_nan, plain(records)))
+        if not all(isinstance(raw, dict) for raw in raws):
             raise BadInput("expected a list of dicts, or a data frame")
+        if table is None and len(candidates) == 1:
+            (table,) = candidates
         name = schema.table_named(table, {key for raw in raws for key in raw})
         return name, parse_records(schema.tables[name], raws)
 
     def _stored_vectors(self, table: str, keys: Any) -> Floats:
         return self._snapshot.stored_vectors(table, keys)
 
-    @cached_property
-    def _index_folder(self) -> Path:
-        from feat2vec.service.index.build import write_index
-
+    @property
+    def _snapshot(self) -> "Snapshot":
         if self._records is None:
             raise BadInput(
-                "this model folder is without its records: ask the server, or use `feat2vec export`"
+                "this model is without its records: ask the server, or use `feat2vec export`"
             )
-        if isinstance(self._records, Path):
-            return self._records
-        self._scratch = TemporaryDirectory(prefix="feat2vec-")
-        folder = Path(self._scratch.name) / "catalogue"
-        write_index(folder, self._trained, self._trained.schema, self._records, revision=0)
-        return folder
+        return self._index
 
     @cached_property
-    def _snapshot(self) -> "Snapshot":
+    def _index(self) -> "Snapshot":
+        """Without records, it holds only the entities."""
         from feat2vec.service.index.files import open_index
 
         return open_index(self._index_folder, self._trained)
 
+    @cached_property
+    def _index_folder(self) -> Path:
+        from feat2vec.service.index.build import write_index
+
+        if isinstance(self._records, Path):
+            return self._records
+        folder = self._scratch / "index"
+        write_index(folder, self._trained, self._trained.schema, self._dataset, revision=0)
+        return folder
+
+    @cached_property
+    def _dataset(self) -> Dataset:
+        if isinstance(self._records, Sources):
+            return self._records.dataset()
+        return {name: Rows.of(table, ()) for name, table in self._trained.schema.tables.items()}
+
+    @cached_property
+    def _scratch(self) -> Path:
+        """A temporary folder that lasts as long as this object."""
+        self._temporary = TemporaryDirectory(prefix="feat2vec-")
+        return Path(self._temporary.name)
+
+
+def _without_nan(record: Any) -> Any:
+    """A frame's `to_dict` writes NaN for a missing value of any type."""
+    if not isinstance(record, dict):
+        return record
+    return {name: value if value == value else None for name, value in record.items()}
+
 
 def _checked(kind: type[Keys], query: dict[str, Any]) -> Keys:
+    query = plain(query)
+    for key in query.keys() & {"record", "context", "history", "positive", "negative"}:
+        is_list = isinstance(given := query[key], list)
+        query[key] = list(map(_without_nan, given)) if is_list else _without_nan(given)
     try:
-        return kind.model_validate(plain(query))
+        return kind.model_validate(query)
     except pydantic.ValidationError as error:
         raise first_problem(error) from None
 
@@ -138,8 +218,7 @@ def train(config: Config, tables: Mapping[str, Any] | None = None, device: Devic
         model.save("movies-model")
     """
     job = Job(config, tables, RunOptions(device=device))
-    dataset = job.sources.dataset()
-    return Model(job.train(dataset), dataset)
+    return Model(job.train(job.sources.dataset()), job.sources)
 
 
 def load(path: str | Path) -> Model:
@@ -152,5 +231,9 @@ def load(path: str | Path) -> Model:
         model = feat2vec.load("movies-model")
         model.similar(table="movies", id="1", k=5)
     """
-    records = Path(path).resolve() / "catalogue"
-    return Model(storage.load(Path(path)), records if records.is_dir() else None)
+    return Model(*_opened(Path(path).absolute()))
+
+
+def _opened(folder: Path) -> tuple[TrainedModel, Path | None]:
+    records = folder / storage.RECORDS
+    return storage.load(folder), records if records.is_dir() else None

@@ -41,10 +41,12 @@ def write_vectors(snapshot: Snapshot, target: str | None, folder: Path, form: st
     paths = []
     folder.mkdir(parents=True, exist_ok=True)
     for name in snapshot.model.schema.searchable if target is None else [target]:
-        paths += _VECTOR_WRITERS[form](
-            *_known_vectors(_segment(snapshot, name)), partial(_file, folder, name)
-        )
+        paths += _VECTOR_WRITERS[form](*vectors_of(snapshot, name), partial(_file, folder, name))
     return paths
+
+
+def vectors_of(snapshot: Snapshot, target: str) -> tuple[list[str], Floats]:
+    return _known_vectors(_segment(snapshot, target))
 
 
 def write_recommending_vectors(
