@@ -15,16 +15,30 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from feat2vec.service.settings import ServerSettings, StorageSettings
     from feat2vec.service.store.home import Home
+    from feat2vec.workflows import Trained
 
 EXIT_BAD_INPUT, EXIT_FAILURE, EXIT_REFUSED = 2, 1, 3
 
 SettingsType = TypeVar("SettingsType", bound="StorageSettings")
 _STYLE: dict[str, Any] = {"no_args_is_help": True, "rich_markup_mode": None}
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, **_STYLE)
-models = typer.Typer(help="List, promote, roll back and prune models, under traffic.", **_STYLE)
+models = typer.Typer(help="Add, list, promote, roll back and prune models.", **_STYLE)
 app.add_typer(models, name="models")
 
 ForceFlag = Annotated[bool, Option("--force", help="Override the checks.")]
+PromoteFlag = Annotated[bool, Option(help="Serve the new model.")]
+ShrinkFlag = Annotated[
+    bool, Option("--allow-shrink", help="Let a source lose over 10% of its rows.")
+]
+SchemaChangeFlag = Annotated[
+    bool, Option("--allow-schema-change", help="Let fields be removed or retyped.")
+]
+SourceWinsFlag = Annotated[
+    bool, Option("--source-wins", help="Reset values written before the export.")
+]
+NewHomeFlag = Annotated[
+    bool, Option("--new-home", help="Go on although the served model's home is lost.")
+]
 PortFlag = Annotated[int | None, Option(help="[default: 8000]")]
 JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
 _storage: dict[str, Any] = {}
@@ -100,23 +114,15 @@ def init(
 @_with_storage_flags
 def train(
     config: Annotated[Path, Argument()] = Path("feat2vec.toml"),
-    promote: Annotated[bool, Option(help="Serve the new model.")] = True,
+    promote: PromoteFlag = True,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print what the import would change, and stop.")
     ] = False,
     force: ForceFlag = False,
-    allow_shrink: Annotated[
-        bool, Option("--allow-shrink", help="Let a source lose over 10% of its rows.")
-    ] = False,
-    allow_schema_change: Annotated[
-        bool, Option("--allow-schema-change", help="Let fields be removed or retyped.")
-    ] = False,
-    source_wins: Annotated[
-        bool, Option("--source-wins", help="Reset values written before the export.")
-    ] = False,
-    new_home: Annotated[
-        bool, Option("--new-home", help="Go on although the served model's home is lost.")
-    ] = False,
+    allow_shrink: ShrinkFlag = False,
+    allow_schema_change: SchemaChangeFlag = False,
+    source_wins: SourceWinsFlag = False,
+    new_home: NewHomeFlag = False,
     warm_start: Annotated[
         bool, Option("--warm-start", help="Continue from the served model.")
     ] = False,
@@ -222,6 +228,29 @@ def export(
         print(f"wrote {path}")
 
 
+@models.command()
+@_with_storage_flags
+def add(
+    path: Annotated[Path, Argument(help="A folder written by Model.save.")],
+    records: Annotated[bool, Option(help="Import its records and interactions.")] = True,
+    promote: PromoteFlag = True,
+    force: ForceFlag = False,
+    allow_shrink: ShrinkFlag = False,
+    allow_schema_change: SchemaChangeFlag = False,
+    source_wins: SourceWinsFlag = False,
+    new_home: NewHomeFlag = False,
+) -> None:
+    """Store and promote a model that was trained in Python. Exits 3 if a check refuses."""
+    flags = dict(locals())
+    del flags["path"], flags["records"]
+    from feat2vec import display, workflows
+
+    home = _home()
+    with display.progress_bar() as progress:
+        added = workflows.add(home, path, workflows.Options(**flags), progress, records)
+    _print_outcome(home, added, promote)
+
+
 @models.command("list")
 @_with_storage_flags
 def list_models(as_json: JsonFlag = False) -> None:
@@ -273,13 +302,21 @@ def _train(home: "Home", config: Path, **flags: Any) -> None:
 
     options = workflows.Options(**flags)
     with display.progress_bar() as progress:
-        model, plan, refusal = workflows.train(home, config, options, progress)
+        trained = workflows.train(home, config, options, progress)
+    _print_outcome(home, trained, options.promote)
+
+
+def _print_outcome(home: "Home", trained: "Trained", is_promoted: bool) -> None:
+    from feat2vec import display
+
+    model, plan, refusal = trained
     display.print_report(model.report)
     print(f"report: {home.models / model.version / 'report.html'}")
-    display.print_import(plan, "imported")
+    if plan:
+        display.print_import(plan, "imported")
     if refusal:
         raise refusal
-    print(f"{'promoted' if options.promote else 'stored, not promoted:'} {model.version}")
+    print(f"{'promoted' if is_promoted else 'stored, not promoted:'} {model.version}")
 
 
 def _dry_run(home: "Home", config: Path, **flags: Any) -> None:

@@ -19,7 +19,7 @@ SWAP_TIMEOUT_SECONDS = 60
 def served_version(home: Home) -> str:
     served = home.catalogue.state().served
     if served is None:
-        raise BadInput(f"{home.path} serves no model yet: run `feat2vec train`")
+        raise BadInput(f"{home.path} serves no model yet: run `feat2vec train` or `models add`")
     return served
 
 

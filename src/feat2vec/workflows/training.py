@@ -1,5 +1,6 @@
 """`feat2vec train`: from the sources to a served model."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from feat2vec.model.errors import BadInput, Unavailable
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.progress import Progress
+from feat2vec.model.sources import Sources
 from feat2vec.model.training.job import Job
 from feat2vec.model.training.options import Device, RunOptions
 from feat2vec.service.index import erasure
@@ -42,7 +44,8 @@ class Options(NamedTuple):
 
 class Trained(NamedTuple):
     model: TrainedModel
-    plan: Import
+    plan: Import | None
+    """None for a model that was added without records."""
     refusal: Refused | None
     """The model check's, if it held back the promotion. The import has arrived either way."""
 
@@ -52,7 +55,7 @@ def dry_run(
 ) -> tuple[Import, Refused | None]:
     """What `train` would import, and the data check's refusal, if any. Changes nothing."""
     job = Job(config, None, RunOptions(progress), home.migrate().catalogue.schema())
-    plan = _plan(home, job, options)
+    plan = plan_of(home, job.sources, options)
     try:
         _check_data(home, plan, options)
     except Refused as refusal:
@@ -69,45 +72,61 @@ def train(home: Home, config: Path, options: Options, progress: Progress) -> Tra
         how = options.device, options.is_distributed, home.checkpoint, options.checkpoint_seconds
         run = RunOptions(progress, home.features, earlier, *how, options.resume)
         job = Job(config, None, run, home.catalogue.schema())
-        plan = _plan(home, job, options)
-        _check_data(home, plan, options)
-        if not (options.promote or options.force) and (problems := _unservable(home, plan)):
-            raise BadInput(
-                f"the served model cannot serve this import: {'; '.join(problems)}. "
-                "Train without --no-promote"
-            )
+        plan = plan_of(home, job.sources, options)
+        check_import(home, plan, options)
         revision = _training_revision(home, plan, options.resume)
         model = job.train(plan.dataset)
-        refusal = _check_model(home, model, plan, options)
-        outcome: Outcome = "promoted" if options.promote else "not promoted"
-        superseded = [entry for entry in Registry(home.database).entries() if entry.refused]
-        with stored(home, model, plan, revision, "refused" if refusal else outcome, progress):
-            for path in (home.checkpoint, home.checkpoint_revision):
-                path.unlink(missing_ok=True)
-            with suppress(Unavailable):  # the import has arrived; the next run retries this
-                remove_models(home, superseded)
-            finish_switch(home)
+        checkpoint = home.checkpoint, home.checkpoint_revision
+        return check_and_store(home, model, plan, revision, options, progress, checkpoint)
+
+
+def plan_of(home: Home, sources: Sources, options: Options) -> Import:
+    return plan_import(home.catalogue, sources, options.allow_schema_change, options.source_wins)
+
+
+def check_import(home: Home, plan: Import, options: Options) -> None:
+    _check_data(home, plan, options)
+    if not (options.promote or options.force) and (problems := _unservable(home, plan)):
+        raise BadInput(
+            f"the served model cannot serve this import: {'; '.join(problems)}. "
+            "Run it without --no-promote"
+        )
+
+
+def check_and_store(
+    home: Home,
+    model: TrainedModel,
+    plan: Import,
+    revision: int,
+    options: Options,
+    progress: Progress,
+    obsolete: Iterable[Path] = (),
+) -> Trained:
+    """Runs the model check, and commits the import with the model. Then deletes `obsolete`."""
+    refusal = model_refusal(home, model, options)
+    if refusal and _unservable(home, plan):
+        refusal = None  # a worse model is still better than one that can no longer serve
+    outcome: Outcome = "promoted" if options.promote else "not promoted"
+    superseded = [entry for entry in Registry(home.database).entries() if entry.refused]
+    with stored(home, model, plan, revision, "refused" if refusal else outcome, progress):
+        for path in obsolete:
+            path.unlink(missing_ok=True)
+        with suppress(Unavailable):  # the import has arrived; the next run retries this
+            remove_models(home, superseded)
+        finish_switch(home)
     return Trained(model, plan, refusal)
 
 
-def _plan(home: Home, job: Job, options: Options) -> Import:
-    return plan_import(
-        home.catalogue, job.sources, options.allow_schema_change, options.source_wins
-    )
+def model_refusal(home: Home, model: TrainedModel, options: Options) -> Refused | None:
+    if options.force or not options.promote:
+        return None
+    fallen = model_check.regressions(Registry(home.database), model.report["scores"])
+    return model_check.refusal(model.version, fallen) if fallen else None
 
 
 def _check_data(home: Home, plan: Import, options: Options) -> None:
     if not options.force:
         check_data(home.catalogue, plan, options.allow_shrink)
-
-
-def _check_model(home: Home, model: TrainedModel, plan: Import, options: Options) -> Refused | None:
-    if options.force or not options.promote:
-        return None
-    fallen = model_check.regressions(Registry(home.database), model.report["scores"])
-    # A worse model is still better than one that can no longer serve.
-    is_refused = fallen and not _unservable(home, plan)
-    return model_check.refusal(model.version, fallen) if is_refused else None
 
 
 def _warm_start_model(home: Home) -> TrainedModel:
