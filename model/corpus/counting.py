@@ -37,11 +37,10 @@ SUBSAMPLE_MIN_COUNT = 1000
 
 def count(stream: Stream, corpus: Corpus, seed: int) -> Counts:
     random, is_window = np.random.default_rng(seed), corpus.context == "window"
-    occurrences = bincount(stream.numbers, len(stream.symbols))
+    totals = _totals(stream, [WORD, *corpus.attributes, *[CONTEXT] * (not is_window)])
     min_count = corpus.min_count or min(
-        DEFAULT_MIN_COUNT, 1 + len(stream.numbers) // WORDS_PER_MIN_COUNT
+        DEFAULT_MIN_COUNT, 1 + totals[WORD].total() // WORDS_PER_MIN_COUNT
     )
-    totals = _totals(stream, occurrences, [WORD, *corpus.attributes, *[CONTEXT] * (not is_window)])
     vocabularies = {
         field: sorted(name for name, n in names.items() if n >= min_count and is_addressable(name))
         for field, names in totals.items()
@@ -75,13 +74,13 @@ def count(stream: Stream, corpus: Corpus, seed: int) -> Counts:
     log_marginals = np.log(np.maximum(sums, 1) / sums[is_word].sum() ** 0.5).astype(np.float32)
     rows = left.finish(), right.finish(), counts.finish()
     return Counts(
-        vocabularies, groups, *rows, log_marginals if corpus.smoothing else None
+        vocabularies, groups, *rows, log_marginals if corpus.smoothing else None, stream.occurrences
     ).without_unused()
 
 
-def _totals(stream: Stream, occurrences: Ints, fields: list[str]) -> dict[str, Counter[str]]:
+def _totals(stream: Stream, fields: list[str]) -> dict[str, Counter[str]]:
     totals: dict[str, Counter[str]] = {field: Counter() for field in fields}
-    for symbol, times in zip(stream.symbols, occurrences.tolist()):
+    for symbol, times in zip(stream.symbols, stream.occurrences.tolist()):
         for names, name in zip(totals.values(), symbol):
             if name:
                 names[name] = names.get(name, 0) + times

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feat2vec.model.arrays.bags import Bags, bincount
-from feat2vec.model.arrays.types import Floats
+from feat2vec.model.arrays.types import Floats, Ints
 from feat2vec.model.errors import BadInput, Feat2VecError
 from feat2vec.model.fields.category import Category
 from feat2vec.model.fields.ref import parse_id
@@ -32,6 +32,8 @@ class Counts:
     counts: Floats
     log_marginals: Floats | None
     """By group. A row's left and right values sum to its log count expected by chance."""
+    occurrences: Ints | None = None
+    """How often each group is in the corpus. None if the groups are whole rows, as libFM's."""
 
     @property
     def variables(self) -> int:

@@ -1,7 +1,7 @@
 """A corpus as one long array of symbols, on disk. Only the distinct symbols stay in memory."""
 
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import count
@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from feat2vec.model.arrays.bags import bincount
 from feat2vec.model.arrays.disk import DiskArray
+from feat2vec.model.arrays.types import Ints
 from feat2vec.model.corpus.counts import CONTEXT, WORD, field_for
 from feat2vec.model.corpus.sentences import Sentence, lines_of
 from feat2vec.model.fields.words import words
@@ -28,6 +30,14 @@ Symbol = tuple[str, ...]
 class Stream(NamedTuple):
     symbols: list[Symbol]
     numbers: NDArray[np.int32]
+    occurrences: Ints
+    """How often each symbol is in the corpus."""
+
+    @classmethod
+    def of(cls, symbols: Iterable[Symbol], numbers: NDArray[np.int32]) -> "Stream":
+        """`symbols` are those after `BREAK`."""
+        every = [(), *symbols]
+        return cls(every, numbers, bincount(numbers, len(every)))
 
 
 class _Spellings(dict[str, bytes]):
@@ -49,7 +59,7 @@ def plain_stream(paths: Sequence[Path]) -> Stream:
     buffer.write(end)
     for line in lines_of(paths):
         buffer.write(b"".join(map(spellings.__getitem__, line.split())) + end)
-    return Stream([(), *zip(spellings.numbers)], buffer.finish())
+    return Stream.of(zip(spellings.numbers), buffer.finish())
 
 
 def window_stream(sentences: Iterable[Sentence]) -> Stream:
@@ -57,8 +67,18 @@ def window_stream(sentences: Iterable[Sentence]) -> Stream:
 
 
 def dependency_stream(sentences: Iterable[Sentence]) -> Stream:
-    """Emits each (word, context) pair as a two-symbol sentence, to reuse window counting."""
-    return _numbered(pair for sentence in sentences for pair in _words_and_contexts(sentence))
+    """Emits each (word, context) pair as a two-symbol sentence, to reuse window counting. A word
+    is in one pair for each of its arcs, so its occurrences are counted apart."""
+    occurrences: Counter[Symbol] = Counter()
+
+    def pairs() -> Iterator[tuple[Symbol, Symbol]]:
+        for sentence in sentences:
+            occurrences.update(symbols := _symbols(sentence))
+            yield from _words_and_contexts(sentence, symbols)
+
+    paired, numbers, in_pairs = _numbered(pairs())
+    times = [occurrences.pop(symbol, n) for symbol, n in zip(paired, in_pairs.tolist())]
+    return Stream([*paired, *occurrences], numbers, np.array([*times, *occurrences.values()]))
 
 
 def _numbered(sentences: Iterable[Sequence[Symbol]]) -> Stream:
@@ -67,7 +87,7 @@ def _numbered(sentences: Iterable[Sequence[Symbol]]) -> Stream:
     buffer.append([BREAK])
     for sentence in sentences:
         buffer.write(array("i", [*map(numbers.__getitem__, sentence), BREAK]).tobytes())
-    return Stream([(), *numbers], buffer.finish())
+    return Stream.of(numbers, buffer.finish())
 
 
 @lru_cache(100_000)
@@ -82,8 +102,9 @@ def _symbols(sentence: Sentence) -> list[Symbol]:
     ]
 
 
-def _words_and_contexts(sentence: Sentence) -> Iterator[tuple[Symbol, Symbol]]:
-    symbols = _symbols(sentence)
+def _words_and_contexts(
+    sentence: Sentence, symbols: list[Symbol]
+) -> Iterator[tuple[Symbol, Symbol]]:
     for head, relation, dependent in _arcs(sentence, [symbol[0] for symbol in symbols]):
         if symbols[head][0] and symbols[dependent][0]:
             blanks = ("",) * len(symbols[head])
