@@ -19,11 +19,11 @@ from feat2vec.model.corpus.counts import (
     is_addressable,
     variable_numbers,
 )
-from feat2vec.model.corpus.parallel import in_parallel
 from feat2vec.model.corpus.streams import BREAK, Stream, Symbol
 from feat2vec.model.errors import BadInput, show
 from feat2vec.model.fields.encoders import EMPTY
 from feat2vec.model.schema import Corpus
+from feat2vec.model.threads import in_parallel
 
 BLOCK_ROWS = 4_000_000
 DEFAULT_MIN_COUNT = 5

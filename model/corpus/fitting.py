@@ -9,10 +9,10 @@ from feat2vec.model.arrays.disk import slices
 from feat2vec.model.arrays.types import Floats
 from feat2vec.model.corpus.counts import Counts, Numbers
 from feat2vec.model.corpus.machine import FactorizationMachine
-from feat2vec.model.corpus.parallel import in_parallel
 from feat2vec.model.progress import Progress
 from feat2vec.model.report.tasks import MODEL, POPULARITY, task
 from feat2vec.model.schema import ModelSettings
+from feat2vec.model.threads import in_parallel
 
 LEARNING_RATE = 0.12
 POWER = 0.75
