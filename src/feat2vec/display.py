@@ -4,13 +4,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, Task, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from feat2vec.model.progress import listening
 from feat2vec.model.report.page import figure_tables, notes
 
 if TYPE_CHECKING:
@@ -20,21 +22,47 @@ if TYPE_CHECKING:
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
-    """A bar in a terminal; in a log, a line for each stage."""
+    """In a terminal, a bar for the stage and one for the loop that is running within it. In a log,
+    a line for each stage."""
     console = Console(stderr=True)
-    columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task, stage = bar.add_task(""), ""
+    if not console.is_terminal:
+        yield _stage_printer()
+        return
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[count]}"),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, console=console, transient=True, refresh_per_second=5) as bars:
+        stage, loop = (bars.add_task("", visible=False, count="") for _ in range(2))
+        with listening(partial(_show, bars, bars.tasks[loop])):
+            yield partial(_show, bars, bars.tasks[stage])
 
-        def update(title: str, done: int, total: int) -> None:
-            nonlocal stage
-            bar.update(task, description=title, completed=min(done, total - 0.001), total=total)
-            if stage != (stage := title.partition(":")[0]) and not console.is_terminal:
-                print(stage, file=sys.stderr)
 
-        yield update
+def _show(bars: Progress, bar: Task, title: str, done: int, total: int) -> None:
+    """A bar pulses if there is nothing to count towards, and its clock restarts with each stage."""
+    if _stage_of(title) != _stage_of(bar.description):
+        bar.start_time = bars.get_time()
+    bar.total, bar.completed = (total if total > 1 else None), done
+    count = f"{done:,} of {total:,}" if total > 1 else f"{done:,}" if done else ""
+    bars.update(bar.id, description=title, visible=bool(title), count=count)
+    bar.finished_time = None
+
+
+def _stage_printer() -> Callable[[str, int, int], None]:
+    stage = ""
+
+    def update(title: str, done: int, total: int) -> None:
+        nonlocal stage
+        if stage != (stage := _stage_of(title)):
+            print(stage, file=sys.stderr)
+
+    return update
+
+
+def _stage_of(title: str) -> str:
+    return title.partition(":")[0]
 
 
 def print_report(report: dict[str, Any]) -> None:
