@@ -115,11 +115,11 @@ class RankingEvaluator:
             elif kind != BY_ATTRIBUTES:
                 scorers["item neighbourhood"] = self._neighbourhood(cases)
             figures = {method: _figures(cases, scorer, K) for method, scorer in scorers.items()}
-            about = f"{self._group.users} pick from {cases.candidates.sum():,} {self._group.items}"
+            candidates = int(cases.candidates.sum())
+            about = f"{self._group.users} pick from {candidates:,} {self._group.items}"
             name = f"{' and '.join(self._group.tables)}: {kind}"
             skill, baseline = (figures[method]["ndcg10"] for method in (MODEL, popularity))
-            tasks.append(task(name, about, figures, skill, baseline))
-            tasks[-1]["score"]["candidates"] = int(cases.candidates.sum())
+            tasks.append(task(name, about, figures, skill, baseline, candidates))
         return tasks
 
     def _with_half_life(self, cases: Cases) -> RecommenderSettings:

@@ -64,13 +64,13 @@ class Tower(nn.Module):
         return {n: self.extractors[n].vectors(bags[n]) for n in bags if n in self.extractors}
 
     def parts(
-        self, bags: Mapping[str, Bags], id_dropout: float | torch.Tensor | None = None
+        self, bags: Mapping[str, Bags], id_dropout: float | torch.Tensor = 0
     ) -> dict[str, torch.Tensor]:
         """Each field's normalised, weighted vector. `id_dropout` is the chance of zeroing a
         record's id embedding, so that its attributes learn to represent it alone."""
         fields, id_name = self.fields(bags), str(self.encoding.table.id)
         weights: dict[str, Any] = dict(self.field_weights)
-        if id_dropout is not None and id_name in fields and len(fields) > 1:
+        if id_name in fields and len(fields) > 1 and torch.as_tensor(id_dropout).any():
             weights[id_name] *= torch.rand_like(fields[id_name][:, :1]) >= id_dropout
         return {
             name: normalise(vectors, self.slack.get(name, 0), weights[name])
@@ -78,7 +78,7 @@ class Tower(nn.Module):
         }
 
     def records(
-        self, bags: Mapping[str, Bags], id_dropout: float | torch.Tensor | None = None
+        self, bags: Mapping[str, Bags], id_dropout: float | torch.Tensor = 0
     ) -> torch.Tensor:
         return normalise(total(self.parts(bags, id_dropout).values()))
 

@@ -22,10 +22,12 @@ def task(
     methods: dict[str, Figures],
     skill: AnyArray,
     baseline: AnyArray | None = None,
+    candidates: int | None = None,
 ) -> Task:
     """One task's entry in the report. `skill` is the model's score on each example, and `baseline`
     that of guessing, unless it is about zero. The model check compares the lead of the first.
-    `lead_errors` are the standard errors of its lead over each method in the first metric."""
+    `lead_errors` are the standard errors of its lead over each method in the first metric.
+    `candidates` is how many items were ranked, if scores fall as that grows."""
     first = {method: next(iter(figures.values())) for method, figures in methods.items()}
     baseline = np.zeros(len(skill)) if baseline is None else baseline
     score = (*_mean_and_error(skill - baseline), *_mean_and_error(baseline))
@@ -37,7 +39,8 @@ def task(
             method: {metric: float(np.mean(values)) for metric, values in figures.items()}
             for method, figures in methods.items()
         },
-        "score": dict(zip(("value", "error", "baseline", "baseline_error"), score)),
+        "score": dict(zip(("value", "error", "baseline", "baseline_error"), score))
+        | ({} if candidates is None else {"candidates": candidates}),
         "lead_errors": {
             method: _mean_and_error(np.subtract(first[MODEL], own, dtype=float))[1]
             for method, own in first.items()
