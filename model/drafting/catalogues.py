@@ -15,6 +15,7 @@ from feat2vec.model.drafting.names import (
     word_set,
 )
 from feat2vec.model.drafting.selection import FILE, LINE, Profile, Selection, aliased
+from feat2vec.model.drafting.users import note_emails
 from feat2vec.model.errors import show
 
 OPTION_WORDS = word_set("option option1 option2 option3 size color colour material")
@@ -30,6 +31,10 @@ def draft_catalogue(draft: Draft, rows: Selection, referred: Sequence[Profile]) 
         draft.notices.append("no column is unique: without an `id`, only fields' values are ranked")
         draft.query = rows.query()
         return None
+    if key.is_email:
+        note_emails(draft, key)
+        rows = rows.then("lowered", [f"* replace ({key.id} as {key.sql})"])
+        key = rows.columns[key.name]
     draft.keys["id"], kept = key.name, rows
     if key.filled < rows.size or "" in key.values:
         kept = draft.keep(rows, f"{key.text} <> ''", f"{show(key.name)} is empty")

@@ -22,6 +22,7 @@ from feat2vec.model.drafting.names import (
 )
 from feat2vec.model.drafting.roles import Roles
 from feat2vec.model.drafting.selection import PLACE_COLUMNS, Profile, Selection, aliased
+from feat2vec.model.drafting.users import guest_ids, note_emails
 from feat2vec.model.drafting.weights import QUANTITY_WORDS, Weight, status_columns, weigh
 from feat2vec.model.errors import show
 from feat2vec.model.sources.quoting import sql_list, sql_text, toml_value
@@ -46,7 +47,7 @@ class Log:
         self._draft, self._rows, self._roles = draft, rows, roles
         taken = (roles.actor, roles.item, roles.basket)
         self._free = [column for column in rows.columns.values() if column not in taken]
-        self._actor = roles.actor.id_without(_guest_marks(roles.actor))
+        self._actor = roles.actor.id_without(guest_ids(draft, roles.actor))
         self._item = roles.item.id_without(roles.item.gaps)
 
     def draft(self, table_for: TableFor, is_only_log: bool) -> None:
@@ -84,6 +85,9 @@ class Log:
         actor, item, *_ = self._roles
         selected = {actor.name: self._actor, item.name: self._item}
         is_as_saved = selected == {actor.name: actor.id, item.name: item.id}
+        is_as_saved &= not (actor.is_email or item.is_email)
+        note_emails(self._draft, actor)
+        note_emails(self._draft, item)
         if time:
             selected[time.name] = time.sql
         if weight and weight.sql:
@@ -231,11 +235,3 @@ def _noun(column: Profile) -> str:
         return "order"
     stem = [word for word in name_words(column.name) if word not in ID_WORDS | TITLE_WORDS]
     return "_".join(stem) or "item"
-
-
-def _guest_marks(user: Profile) -> list[str]:
-    """Some shops give all guests the customer number 0."""
-    counts = sorted(user.counted, key=lambda each: -each[1])[:2]
-    mark = str(counts[0][0]).removesuffix(".0")
-    stands_out = len(counts) == 2 and counts[0][1] >= max(3 * counts[1][1], user.filled / 20)
-    return [*user.gaps, mark] if mark in ("0", "-1") and stands_out else user.gaps

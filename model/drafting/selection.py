@@ -178,11 +178,18 @@ class Profile:
     def gaps(self) -> list[str]:
         """The values that stand for nobody, in a column of ids."""
         rows = self.rows.where(f"lower({self.text}) in {sql_list(_NOBODY)}")
-        return [text for (text,) in rows.fetch([f"distinct {self.text}"], "order by all")]
+        return [text for (text,) in rows.fetch([f"distinct {self.id}"], "order by all")]
+
+    @cached_property
+    def is_email(self) -> bool:
+        emails = sum(bool(re.fullmatch(r"\S+@\S+\.\w+", str(value))) for value in self.values)
+        return 2 * emails > len(self.values)
 
     @cached_property
     def id(self) -> str:
-        """SQL for its values as the ids that an import makes of them."""
+        """SQL for its values as the ids that an import makes of them, with emails in lower case."""
+        if self.is_email:
+            return f"lower({self.text})"
         is_floats = are_floats(map(str, self.values))
         return rf"regexp_replace({self.text}, '^(\d+)\.0$', '\1')" if is_floats else self.text
 

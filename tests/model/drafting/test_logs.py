@@ -49,6 +49,44 @@ def test_a_guest_without_an_order_is_counted(tmp_path, guest):
     )
 
 
+def orders_of(customers):
+    rows = (f"{n},{customer},p{n % 3}" for n, customer in enumerate(customers))
+    return {"log.csv": lines("order_id,customer_id,product_id", *rows)}
+
+
+@pytest.mark.parametrize(
+    "guest",
+    ["0", "0.0", "000000", "-1", "99999", "00000000-0000-0000-0000-000000000000", "Guest", "Guest Customer", "guest@shop.example", "(not set)", "walk-in", "Gast"],
+)  # fmt: skip
+def test_guests_are_not_one_user_also_beside_a_busier_customer(tmp_path, guest):
+    found = init(tmp_path, orders_of([guest] * 10 + [7] * 40 + [*range(1, 300)]))
+    assert [user for user, _, _ in found.links("log")[8:11]] == ["order 8", "order 9", "7"]
+    assert "10 rows are without a 'customer_id'" in found.messages
+
+
+def test_a_customer_number_0_like_the_others_stays(tmp_path):
+    found = init(tmp_path, orders_of([0, 0, *range(20), *range(10)]))
+    assert found.links("log")[0][0] == "0" and "guest" not in found.messages
+
+
+def test_any_other_giant_user_is_reported(tmp_path):
+    found = init(tmp_path, orders_of(["K100"] * 60 + [f"K{n % 20}" for n in range(40)]))
+    assert "'K100' in 'customer_id' has 60% of the rows" in found.messages
+
+
+@pytest.mark.parametrize("with_file", [False, True])
+def test_emails_that_differ_in_case_are_one_customer(tmp_path, with_file):
+    files = orders_of(["Ann@x.example", "ann@X.example", "bo@x.example", "bo@x.example", "N/A"])
+    if with_file:
+        people = ["ANN@x.example,Chile", "Bo@x.example,Peru", "bo@x.example,Kenya"]
+        files["customers.csv"] = lines("customer_id,country", *people)
+    found = init(tmp_path, files)
+    users = [user for user, _, _ in found.links("log")]
+    assert users == ["ann@x.example"] * 2 + ["bo@x.example"] * 2 + ["order 4"] * (not with_file)
+    assert found.records["customers"].keys() == set(users)
+    assert "the emails in 'customer_id' are read in lower case" in found.messages
+
+
 @pytest.mark.parametrize(
     ("header", "refs"),
     [
