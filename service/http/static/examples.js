@@ -59,9 +59,9 @@ async function ofCatalogue(table) {
   };
   const own = { [info.tables[table].id]: EXAMPLE_ID };
   const put = { path: recordsPath(table), body: { records: [{ ...own, ...record }] } };
-  const onExample = (path, body) => [
-    { path, body, before: put, note: `${WRITES} It is written first.`, names: EXAMPLE_ID },
-  ];
+  const remove = { path: `/tables/${encodeURIComponent(table)}/delete`, body: { records: [EXAMPLE_ID] } };
+  const note = `${WRITES} It is written first, and is gone afterwards.`;
+  const onExample = (path, body) => [{ path, body, before: put, after: remove, note, names: EXAMPLE_ID }];
   const change = field ? { [field]: record[field] } : {};
   return {
     "POST /similar": [
@@ -82,7 +82,7 @@ async function ofCatalogue(table) {
     [`PATCH ${RECORDS}`]: onExample(put.path, { records: [{ ...own, ...change }] }),
     [`PATCH ${RECORDS}/{id}`]: onExample(`${put.path}/${EXAMPLE_ID}`, change),
     [`DELETE ${RECORDS}/{id}`]: onExample(`${put.path}/${EXAMPLE_ID}`),
-    "POST /tables/{table}/delete": onExample(`/tables/${encodeURIComponent(table)}/delete`, { records: [EXAMPLE_ID] }),
+    "POST /tables/{table}/delete": onExample(remove.path, remove.body),
   };
 }
 
@@ -107,7 +107,7 @@ async function ofLabel(table) {
 }
 
 /** Resolves to a function from "METHOD /path" to its examples. Each may have a `title`, `path`,
- *  `body` and `note`, and a PUT that must come `before` it while it `names` that record. */
+ *  `body` and `note`, and while it `names` that record, a PUT `before` it and a POST `after`. */
 export async function loadExamples() {
   const catalogue = catalogues()[0] ?? searchable()[0];
   const labelled = Object.keys(info.tables).find((table) => info.tables[table].label);

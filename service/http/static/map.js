@@ -24,10 +24,14 @@ const svg = shape("svg", {
 const caption = element("figcaption", { className: "quiet" });
 export const mapFigure = element("figure", { id: "map", hidden: true }, element("h3", {}, "Map"), svg, caption);
 
+/** A sample is kept while the model, the revision and the table's size stay the same. */
 async function sampleOf(table) {
-  if (!samples.has(table)) {
+  const { model, revision, targets } = await ask("/info");
+  const version = `${model} ${revision} ${targets[table]}`;
+  if (samples.get(table)?.version !== version) {
     const records = (await ask("/browse", { table, limit: SAMPLE })).data.filter((match) => match.embedding);
-    samples.set(table, { records, project: records.length && projection(records.map((match) => match.embedding)) });
+    const project = records.length && projection(records.map((match) => match.embedding));
+    samples.set(table, { version, records, project });
   }
   return samples.get(table);
 }

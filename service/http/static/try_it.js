@@ -36,17 +36,20 @@ export function tryIt(method, path, hasBody, examples) {
     fill(outcome);
   }
 
+  /** The record that an example needs exists only for its request, whatever that answers. */
+  async function sendExample() {
+    const [{ before, after, names }, target, text] = [example, address.value, body.value];
+    const sendOwn = () => send(method, target, hasBody ? text : undefined);
+    if (!before || !(target + text).includes(names)) return sendOwn();
+    const prepared = await send("PUT", before.path, JSON.stringify(before.body));
+    return prepared.ok ? sendOwn().finally(() => send("POST", after.path, JSON.stringify(after.body))) : prepared;
+  }
+
   async function run() {
     const isLatest = start();
     fill(outcome, note("Waiting for the server…"));
     try {
-      const needsRecord = example.before && (address.value + body.value).includes(example.names);
-      const prepared = needsRecord
-        ? await send("PUT", example.before.path, JSON.stringify(example.before.body))
-        : { ok: true };
-      const { status, ok, text } = prepared.ok
-        ? await send(method, address.value, hasBody ? body.value : undefined)
-        : prepared;
+      const { status, ok, text } = await sendExample();
       const hint = status === 403 && " To write, give a write key under “Change key”.";
       const verdict = element(
         "p",

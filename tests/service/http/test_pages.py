@@ -243,6 +243,18 @@ def test_a_visit_changes_with_each_click(cinema, page, tab):
     tab.shows(tab.run_request())
 
 
+def test_the_map_drops_a_deleted_record(cinema, page, tab):
+    cinema.put({"id": "short-lived", "title": "unique and short-lived"})
+    page.goto(address(cinema, id="i1"))
+    dot = page.locator("#map circle", has_text="short-lived")
+    expect(dot).to_have_count(1)
+    cinema.ask("DELETE", "/tables/items/records/short-lived")
+    tab.find("amelie", "Enter")
+    expect(page.locator("#asked")).to_contain_text("Amélie")
+    expect(page.locator("#map .near")).to_have_count(10)
+    expect(dot).to_have_count(0)
+
+
 def test_slow_and_failed_requests_look_like_what_they_are(cinema, page, tab):
     page.goto(address(cinema, id="i1"))
     expect(page.locator("#map .near")).to_have_count(10)
@@ -300,7 +312,8 @@ def test_every_example_works_as_given(cinema, page, tab):
             each.locator("button").press("Enter")
             expect(each.locator(".outcome")).to_contain_text("Status 200")
         each.locator("summary").press("Enter")
-    assert cinema.record("docs-example") is None
+        is_put = each.locator("summary").inner_text().startswith("PUT")
+        assert (cinema.record("docs-example") is not None) == is_put
     language = set(re.findall(r"\$\w+", page.locator("#filters").inner_text()))
     assert language == {*_OPERATORS, "$and", "$or"}
 
