@@ -1,10 +1,12 @@
 """How long writes and reads wait while an import changes a million records and adds a million
-interactions. Another process writes throughout, straight to the store; no model is trained."""
+interactions, and then while `models prune` clears the database of erased records. Another process
+writes throughout, straight to the store; no model is trained."""
 
 import argparse
 import multiprocessing
 import random
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import harness
@@ -13,7 +15,7 @@ from feat2vec.model.schema import Schema
 from feat2vec.model.sources import Sources
 from feat2vec.model.sources.exported import Exported
 from feat2vec.service.store.home import Home
-from feat2vec.service.store.imports import plan_import
+from feat2vec.service.store.imports import Import, plan_import
 from tests import data
 from tests.programs import Postgres
 
@@ -60,27 +62,37 @@ def keep_writing(folder: Path, url: str, rows: int, done, results) -> None:
     results.put((worst, patched))
 
 
-def run(name: str, url: str, rows: int) -> dict:
+def beside_writes(task: Callable[[], None], home: Home, url: str, rows: int) -> dict:
     spawn = multiprocessing.get_context("spawn")
     done, results = spawn.Event(), spawn.Queue()
-    with harness.scratch() as folder:
-        home = Home(folder, url).migrate()
-        with plan_import(home.catalogue, sources(rows, 1, 0)).committing(home.database):
-            pass
-        plan = plan_import(home.catalogue, sources(rows, 2, rows))
-        writer = spawn.Process(target=keep_writing, args=(folder, url, rows, done, results))
-        writer.start()
-        started = time.perf_counter()
-        with plan.committing(home.database):
-            pass
-        row = {"database": name, "import s": time.perf_counter() - started}
-        done.set()
-        worst, patched = results.get(timeout=60)
-        writer.join()
-        merged = (home.catalogue.get("items", key) for key in patched)
-        lost = sum((record["price"], record.get("stock")) != (2, 4) for record in merged)
+    writer = spawn.Process(target=keep_writing, args=(home.path, url, rows, done, results))
+    writer.start()
+    started = time.perf_counter()
+    task()
+    row = {"s": time.perf_counter() - started}
+    done.set()
+    worst, patched = results.get(timeout=60)
+    writer.join()
+    merged = (home.catalogue.get("items", key) for key in patched)
+    lost = sum((record["price"], record.get("stock")) != (2, 4) for record in merged)
     row |= {f"worst {request} s": seconds for request, seconds in worst.items()}
     return row | {"patched": len(patched), "lost": lost}
+
+
+def run(url: str, rows: int) -> list[dict]:
+    with harness.scratch() as folder:
+        home = Home(folder, url).migrate()
+
+        def commit(plan: Import) -> None:
+            with plan.committing(home.database):
+                pass
+
+        commit(plan_import(home.catalogue, sources(rows, 1, 0)))
+        plan = plan_import(home.catalogue, sources(rows, 2, rows))
+        tasks = {"import": lambda: commit(plan)}
+        if not url:  # PostgreSQL clears its own files
+            tasks["prune"] = home.catalogue.purge
+        return [{"task": name} | beside_writes(tasks[name], home, url, rows) for name in tasks]
 
 
 def main() -> None:
@@ -89,7 +101,7 @@ def main() -> None:
     rows, postgres = parser.parse_args().rows, Postgres()
     try:
         for name, url in {"SQLite": "", "PostgreSQL": postgres.new_database()}.items():
-            harness.print_table("A large import", [run(name, url, rows)])
+            harness.print_table(f"A large import on {name}", run(url, rows))
     finally:
         postgres.remove()
 

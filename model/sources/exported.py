@@ -21,6 +21,8 @@ class Exported(NamedTuple):
     """Empty unless the source is a glob."""
     file_of_row: Ints | None = None
     """Positions in `files`."""
+    sizes: Mapping[File, int] = {}
+    """For a query on a glob that does not keep `_file`, the rows that it read from each file."""
 
     @classmethod
     def from_glob(cls, ends: Mapping[File, int]) -> "Exported":

@@ -37,8 +37,10 @@ class FileQueries:
         except BadInput as error:
             raise _at_its_cell(error, staged) from error
         exported = Exported(min(file.exported for file in staged.files))
-        if cells.files is None or (self._folder / table.source).exists():
+        if (self._folder / table.source).exists():
             return cells, exported
+        if cells.files is None:
+            return cells, exported._replace(sizes=staged.sizes)
         files = tuple(file.file for file in staged.files)
         return cells, Exported(exported.earliest, files, np.array(cells.files, np.int64))
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
 from typing import IO, TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from feat2vec.model.arrays.columns import chunked
 from feat2vec.model.errors import BadInput
 from feat2vec.model.sources.cells import partition_of, plain_name
 from feat2vec.model.sources.documents import Documents
+from feat2vec.model.sources.exported import File
 from feat2vec.model.sources.files import SourceFile, is_parquet, open_table
 from feat2vec.model.sources.grids import Grid, Totals
 from feat2vec.model.sources.options import FileOptions
@@ -72,6 +74,12 @@ class Staged:
         names = dict.fromkeys(name for header in self.headers.values() for name in header)
         files = reversed(self.headers.items())
         return {name: file for file, header in files for name in names if name not in header}
+
+    @cached_property
+    def sizes(self) -> dict[File, int]:
+        """How many rows each file holds."""
+        counts = dict(self.connection.sql("SELECT _file, count(*) FROM rows GROUP BY 1").fetchall())
+        return {file.file: counts.get(file.name, 0) for file in self.files}
 
     def _load(self, grids: "_Spool", objects: "_Spool", options: FileOptions) -> None:
         parts = []

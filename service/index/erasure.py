@@ -11,6 +11,7 @@ from feat2vec.model.fields.encoders import Vocabulary
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.service.store.home import Home
 from feat2vec.service.store.registry import Registry
+from feat2vec.service.store.rows import owner_of
 
 
 def erased_since_training(home: Home, version: str) -> list[tuple[str, str]]:
@@ -25,7 +26,7 @@ def forget(model: TrainedModel, erased: Iterable[tuple[str, str]]) -> None:
     pays for a lookup. The recommenders share the tables' vocabularies.
     """
     for name, key in erased:
-        if (table := model.tables.get(name)) is not None:
+        if (table := model.tables.get(owner_of(name))) is not None:
             ids = table.encoding.encoders.get(table.encoding.table.id or "")
             if isinstance(ids, Vocabulary) and (row := ids.rows.pop(key, None)) is not None:
                 cast(list[str], ids.entities)[row] = ""  # a warm start matches rows by these

@@ -18,6 +18,7 @@ from feat2vec.service.store.database import Database
 from feat2vec.service.store.interaction_pages import Page, read_page
 from feat2vec.service.store.interactions import read_record
 from feat2vec.service.store.purge import purge_sqlite
+from feat2vec.service.store.rows import owner_of
 from feat2vec.service.store.staging import current
 from feat2vec.service.store.tables import state
 from feat2vec.service.store.writes import Writer
@@ -96,7 +97,7 @@ class Catalogue:
         query = sa.select(current.c.table_name, current.c.key)
         with self.database.reading() as connection:
             found = connection.execute(query.where(current.c.erased_revision > since))
-            return [(name, key) for name, key in found]
+            return [(owner_of(name), key) for name, key in found]
 
     def purge(self) -> None:
         """Removes from the database's files what was deleted from its tables."""
@@ -130,7 +131,7 @@ class Catalogue:
         with self.database.reading() as connection:
             data = connection.scalar(_DATA, {"name": name, "key": key})
         if data is None:
-            raise _not_found(name, key)
+            raise not_found(name, key)
         return dict(orjson.loads(data))
 
     def interactions(
@@ -151,7 +152,7 @@ class Catalogue:
     def patch(self, name: str, table: Table, key: str, changes: Record) -> tuple[Record, int]:
         with self._writing(name, table) as writer:
             if not (patched := writer.patch({key: changes})):
-                raise _not_found(name, key)
+                raise not_found(name, key)
             return patched[key], writer.revision
 
     def patch_many(self, name: str, table: Table, patches: Sequence[Record]) -> Outcome:
@@ -161,11 +162,8 @@ class Catalogue:
             patched = writer.patch(changes)
         return Outcome(writer.revision, len(patched), [k for k in changes if k not in patched])
 
-    def delete(self, schema: Schema, name: str, key: str) -> int:
-        with self._writing(name, schema.tables[name]) as writer:
-            if not writer.erase(schema, [key]):
-                raise _not_found(name, key)
-            return writer.revision
+    def delete(self, schema: Schema, name: str, key: str) -> Outcome:
+        return self.delete_many(schema, name, [{str(schema.tables[name].id): key}])
 
     def delete_many(self, schema: Schema, name: str, named: Sequence[Record]) -> Outcome:
         """Deletes records by their ids, or interactions by their refs and, if given, time."""
@@ -212,5 +210,5 @@ def _without_ids(table: Table, new: Sequence[Record]) -> list[tuple[str, Record]
     return list(zip(_distinct_keys(table, new), values))
 
 
-def _not_found(name: str, key: str) -> NotFound:
+def not_found(name: str, key: str) -> NotFound:
     return NotFound(f"{name} has no record with the id {show(key)}", "id")

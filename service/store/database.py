@@ -93,15 +93,18 @@ class Database:
     def migrate(self, local_models: Collection[str] = ()) -> None:
         """`local_models` are the versions in the home, by which its old tables are recognised."""
         with self.reading() as connection:
-            if _is_migrated(connection) and (
+            if _revision(connection) == HEAD and (
                 self.is_sqlite or project_schema.is_ready(connection, self._schema, local_models)
             ):
                 return
+            if self.is_sqlite and _revision(connection) == "1":
+                # Without `secure_delete`, that release left deleted records in free pages.
+                connection.exec_driver_sql("VACUUM")
         with self.writing() as connection:
             if not self.is_sqlite:
                 project_schema.prepare(connection, self._schema, local_models)
                 self._begin(connection)
-            if not _is_migrated(connection):
+            if _revision(connection) != HEAD:
                 _upgrade(connection)
 
     def _sqlite(self, address: sa.URL) -> sa.Engine:
@@ -143,10 +146,10 @@ def alembic_config(connection: sa.Connection) -> "Config":
     return config
 
 
-def _is_migrated(connection: sa.Connection) -> bool:
+def _revision(connection: sa.Connection) -> str | None:
     if not sa.inspect(connection).has_table("alembic_version"):
-        return False
-    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar() == HEAD
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
 
 
 def _upgrade(connection: sa.Connection) -> None:

@@ -17,7 +17,7 @@ from feat2vec.model.arrays.types import Mask
 from feat2vec.model.records import KEY_JOINT, Rows
 from feat2vec.model.schema import Schema, Table
 from feat2vec.model.sources.exported import Exported
-from feat2vec.service.store.interactions import MARKER_SUFFIX, pair_of, without_repeat
+from feat2vec.service.store.interactions import MARKER_SUFFIX, pair_of, time_of, without_repeat
 from feat2vec.service.store.rows import (
     NO_DIGEST,
     Row,
@@ -27,6 +27,7 @@ from feat2vec.service.store.rows import (
     select_rows,
     upsert,
 )
+from feat2vec.service.store.schema_changes import Former
 from feat2vec.service.store.tables import records
 
 Counted = TypeVar("Counted")
@@ -35,7 +36,7 @@ Erased = Mapping[str, float]
 
 
 def hashes_name(name: str) -> str:
-    """The `table_name` of a table's hashes. No table's name holds a slash."""
+    """The `table_name` of a table's hashes."""
     return f"{name}/erased"
 
 
@@ -80,13 +81,13 @@ def find_erased(
     connection: sa.Connection,
     name: str,
     table: Table,
-    old: Table,
+    former: Former,
     source: Rows,
     exported: Exported,
     erased: list[Erased],
 ) -> tuple[Mask, list[Row]]:
-    """Which rows of the source stay out, and the changes to the table's hashes. `erased` is by ref,
-    and `old` is the table at the last import."""
+    """Which rows of the source stay out, and the changes to the table's hashes. `erased` is by
+    ref."""
     until = np.full(len(source), -math.inf)
     for ref, ids in zip(table.refs, erased):
         if ids:
@@ -95,32 +96,39 @@ def find_erased(
     rows = np.flatnonzero(until > -math.inf)
     keys = dict(zip(rows.tolist(), source.keys.take(rows)))
     files = {row: file_digest(exported.file(row)) for row in keys}
-    as_before = without_repeat if old.time else pair_of
+    old_keys = dict(zip(keys, former.keys_of(table, keys.values())))
 
     # Repeats are numbered anew when a file leaves a glob, so they are matched by file and count.
-    before = select_rows(connection, records, hashes_name(name))
+    before = select_rows(connection, records, hashes_name(former.name))
     in_file = Counter((each.key.partition(KEY_JOINT)[0], each.source_file) for each in before)
-    is_out, unmatched = np.zeros(len(source), bool), []
-    for row, key in keys.items():
-        if _take(in_file, (_hash(as_before(key)), files[row])) or exported.of(row) <= until[row]:
-            is_out[row] = True
-        else:
-            unmatched.append(row)
+    is_matched, is_out = np.zeros((2, len(source)), bool)
+    for row, key in old_keys.items():
+        is_matched[row] = _take(in_file, (_hash(key), files[row]))
+        is_out[row] = is_matched[row] or exported.of(row) <= until[row]
 
     # What is left may have moved to another file. A row that counts already is not one of those.
     moved = Counter(digest for digest, _ in in_file.elements())
-    suspects = [row for row in unmatched if _hash(as_before(keys[row])) in moved]
-    stored = rows_under(connection, records, name, {as_before(keys[row]) for row in suspects})
+    suspects = {
+        row: key for row, key in old_keys.items() if not is_out[row] and _hash(key) in moved
+    }
+    stored = rows_under(connection, records, former.name, suspects.values())
     counted = Counter(
-        (as_before(each.key), each.source_file) for each in stored if each.source_digest
+        (without_repeat(each.key), each.source_file) for each in stored if each.source_digest
     )
-    for row in suspects:
-        key = as_before(keys[row])
-        is_out[row] = not _take(counted, (key, files[row])) and _take(moved, _hash(key))
+    for row, key in suspects.items():
+        if not _take(counted, (key, files[row])) and _take(moved, _hash(key)):
+            is_matched[row] = is_out[row] = True
+
+    # Rows that now have other times are matched by their pair, whose oldest rows they are.
+    if former.has_other_time(table):
+        pairs = Counter(digest.partition(".")[0] for digest in moved.elements())
+        for row in sorted(keys, key=lambda row: time_of(table, keys[row]) or 0):
+            is_out[row] |= not is_matched[row] and _take(pairs, _hash(pair_of(old_keys[row])))
 
     after = {hashed(key, files[row]) for row, key in keys.items() if is_out[row]}
-    gone = {each.key for each in before} - {each.key for each in after}
-    return is_out, sorted([*after.difference(before), *map(Row, gone)])
+    own = before if former.name == name else []
+    gone = {each.key for each in own} - {each.key for each in after}
+    return is_out, sorted([*after.difference(own), *map(Row, gone)])
 
 
 def _take(counts: Counter[Counted], key: Counted) -> bool:
@@ -130,7 +138,8 @@ def _take(counts: Counter[Counted], key: Counted) -> bool:
 
 
 def _hash(key: str) -> str:
-    return f"{fingerprint(key):x}"
+    """It starts with the pair's own hash, which outlasts a change of the table's `time`."""
+    return ".".join(f"{fingerprint(part):x}" for part in dict.fromkeys([pair_of(key), key]))
 
 
 def hashed(key: str, file: int | None = None) -> Row:

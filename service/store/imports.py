@@ -20,9 +20,10 @@ from feat2vec.model.sources.exported import Exported
 from feat2vec.service.store import erased_interactions, schema_changes, staging, timeline
 from feat2vec.service.store.catalogue import Catalogue, State, read_state
 from feat2vec.service.store.database import Database
+from feat2vec.service.store.forgotten import embed_again, forgotten_name
 from feat2vec.service.store.interactions import MARKER_SUFFIX, overtaken
 from feat2vec.service.store.row_merge import RowMerge
-from feat2vec.service.store.rows import Row, columns_of, rows_under, upsert
+from feat2vec.service.store.rows import Row, columns_of, owner_of, rows_under, upsert
 from feat2vec.service.store.staging import Staging
 from feat2vec.service.store.table_import import Changes, TablePlan
 from feat2vec.service.store.tables import records, staged, state
@@ -99,6 +100,7 @@ class Import:
             yield from plan.changes()
 
     def _stage_writes(self, connection: sa.Connection, written: dict[str, list[Row]]) -> None:
+        forgotten = {name: written.pop(forgotten_name(name), []) for name in self.tables}
         for name, rows in written.items():
             if name not in self.tables:
                 upsert(connection, staged, name, ((row.key,) for row in rows))
@@ -111,6 +113,8 @@ class Import:
                 upsert(connection, staged, name, overtaken(table, writes, near))
         for name, rows in written.items():
             self._erase_staged(connection, name, rows)
+        for name, rows in forgotten.items():
+            embed_again(connection, name, self.schema.tables[name], rows)
 
     def _erase_staged(self, connection: sa.Connection, target: str, written: list[Row]) -> None:
         """A DELETE has erased only the interactions that were stored then."""
@@ -147,7 +151,8 @@ def plan_import(
             if (rows := sources.rows.get(name)) is None:
                 rows = referenced_rows(schema, name, {n: plan.rows for n, plan in plans.items()})
             rule = RowMerge(table, before.tables.get(name, table) if before else table, source_wins)
-            plans[name] = TablePlan(connection, name, rule, rows, exported)
+            former = schema_changes.Former.of(before or schema, schema, name)
+            plans[name] = TablePlan(connection, name, rule, former, rows, exported)
         removed = _keys_of_other_tables(connection, schema)
     is_same = before is not None and before.model_dump() == schema.model_dump()
     is_same &= not removed and not any(plan.has_changes for plan in plans.values())
@@ -157,11 +162,10 @@ def plan_import(
 
 def _keys_of_other_tables(connection: sa.Connection, schema: Schema) -> dict[str, Column]:
     c, name, found = records.c, "", {}
-    own = {*schema.tables, *map(erased_interactions.hashes_name, schema.tables)}
     while name := connection.scalar(
         sa.select(sa.func.min(c.table_name)).where(c.table_name > name)
     ):
-        if name not in own:
+        if owner_of(name) not in schema.tables:
             keys = sa.select(c.key).where(c.table_name == name).execution_options(yield_per=10_000)
             found[name] = Column.of(connection.scalars(keys))
     return found

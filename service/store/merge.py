@@ -10,6 +10,9 @@ from feat2vec.model.arrays.columns import fingerprint
 from feat2vec.model.records import Record
 
 NEVER = -math.inf
+CHECKSUMS = 2**16
+"""Of a deleted record's value, only its digest modulo this is kept. That shows a change, and fits
+far too many names, addresses or numbers to tell which it was."""
 
 
 class Write(NamedTuple):
@@ -17,7 +20,7 @@ class Write(NamedTuple):
 
     at: float
     source: int | None = None
-    """The `digest` of the source's value at the last import, if that is known."""
+    """The `digest` of the source's value at the last import, or its checksum, if that is known."""
 
 
 class Stored(NamedTuple):
@@ -54,7 +57,7 @@ def put(stored: Stored | None, record: Record, fields: Iterable[str], at: float)
 
 
 def delete(stored: Stored | None, fields: Iterable[str], at: float) -> Stored:
-    """Keeps the source's digests until the next import, for a PUT that comes before it."""
+    """Keeps the source's digests, so that after a PUT an import can tell what has changed."""
     return put(stored, {}, fields, at)._replace(values=None, put_at=NEVER)
 
 
@@ -65,7 +68,7 @@ def merge(
     if stored is None:
         return None if source is None else Stored(source, is_in_source=True)
     if stored.values is None:
-        return Stored(None, is_in_source=source is not None)
+        return Stored(None) if source is None else _deleted_in_source(stored, source)
     if source is None:
         if stored.is_in_source and stored.put_at <= exported:
             return None
@@ -75,12 +78,20 @@ def merge(
     writes = {}
     for field, write in stored.writes.items():
         now = digest(source.get(field))
-        is_changed = not stored.is_in_source or write.source not in (None, now)
+        is_changed = not stored.is_in_source or write.source not in (None, now, now % CHECKSUMS)
         if write.at > exported or not (is_changed or source_wins):
             writes[field] = Write(write.at, now)
     values = _present(source | {field: stored.values.get(field) for field in writes})
     put_at = stored.put_at if writes or stored.put_at > exported else NEVER
     return Stored(values, writes, put_at, is_in_source=True)
+
+
+def _deleted_in_source(stored: Stored, source: Record) -> Stored:
+    writes = {
+        field: Write(write.at, digest(source.get(field)) % CHECKSUMS)
+        for field, write in stored.writes.items()
+    }
+    return Stored(None, writes, is_in_source=True)
 
 
 def differing(stored: Stored | None, source: Record | None) -> int:

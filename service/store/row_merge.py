@@ -52,6 +52,8 @@ class RowMerge:
         return after.values is None or len(after.writes) == len(before.writes)
 
     def _stored(self, row: Row, record: Record | None) -> Stored | None:
+        if row.is_tombstone:  # with the fields that the table has now
+            return merge.delete(None, self.table.stored, row.time)
         stored = row.stored(self.old)
         if stored is None or record is None or row.source_digest in (None, NO_DIGEST):
             return stored

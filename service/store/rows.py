@@ -70,6 +70,9 @@ class Row(NamedTuple):
         writes = dict.fromkeys([*table.stored, *values], Write(self.written_at))
         return Stored(values, writes, self.written_at, is_in_source)
 
+    def written(self, stored: Stored, revision: int | None, at: float) -> "Row":
+        return self._replace(revision=revision, written_at=at).holding(stored)
+
     def holding(self, stored: Stored) -> "Row":
         """This row with that record. Its `revision` and `written_at` must be set already."""
         data = None if stored.values is None else to_json(stored.values).decode()
@@ -89,6 +92,12 @@ _ROWS_AT = sa.select(*records.c[Row._fields]).where(AT_KEYS)
 _ON_CONFLICT = "ON CONFLICT (table_name, key) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in Row._fields[1:]
 )
+
+
+def owner_of(table_name: str) -> str:
+    """Rows that hold no records, but facts about a table, have the `table_name` `TABLE/KIND`. No
+    table's own name holds a slash."""
+    return table_name.partition("/")[0]
 
 
 def file_digest(file: File | None) -> int | None:

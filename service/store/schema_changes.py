@@ -1,6 +1,7 @@
 """What becomes of writes and deletions when the config changes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -8,12 +9,51 @@ from feat2vec.model.errors import BadInput, listed
 from feat2vec.model.records import KEY_JOINT, Record, keys_of, reread
 from feat2vec.model.schema import Schema, Table
 from feat2vec.service.store.interactions import MARKER_SUFFIX, pair_of, without_repeat
-from feat2vec.service.store.rows import Row, select_rows
+from feat2vec.service.store.rows import Row, owner_of, select_rows
 from feat2vec.service.store.tables import records
+
+
+class Former(NamedTuple):
+    """A table of interactions as the last import had it, perhaps under other names."""
+
+    name: str
+    table: Table
+
+    @classmethod
+    def of(cls, before: Schema, schema: Schema, name: str) -> "Former":
+        """For a new table, one that was removed and linked the same tables."""
+        table = schema.tables[name]
+        for other in (name, *(other for other in before.tables if other not in schema.tables)):
+            old = before.tables.get(other)
+            if old and old.refs and (other == name or _targets(old) == _targets(table)):
+                return cls(other, old)
+        return cls(name, table)
+
+    def has_other_time(self, table: Table) -> bool:
+        return self.table.time != table.time or _is_changed(self.table, table, table.time)
+
+    def keys_of(self, table: Table, keys: Iterable[str]) -> Iterator[str]:
+        """The present table's keys in their former form, without the numbers of repeats. Refs
+        stand in the order of their names, which a renaming may have reversed."""
+        old_refs = list(self.table.refs)
+
+        def likeness(refs: list[str]) -> tuple[int, int, bool]:
+            targets = sum(self.table.refs[a] == table.refs[b] for a, b in zip(old_refs, refs))
+            names = sum(a == b for a, b in zip(old_refs, refs))
+            return targets, names, old_refs.index(self.table.roles[0]) == refs.index(table.roles[0])
+
+        is_reversed = likeness([*reversed(table.refs)]) > likeness([*table.refs])
+        for key in map(without_repeat if self.table.time else pair_of, keys):
+            first, second, *time = key.split(KEY_JOINT)
+            yield KEY_JOINT.join([second, first, *time]) if is_reversed else key
 
 
 def is_rekeyed(old: Table, table: Table) -> bool:
     return (old.id is None, old.refs) != (table.id is None, table.refs)
+
+
+def _targets(table: Table) -> list[str]:
+    return sorted(table.refs.values())
 
 
 def losses(connection: sa.Connection, before: Schema, schema: Schema) -> list[str]:
@@ -24,9 +64,8 @@ def losses(connection: sa.Connection, before: Schema, schema: Schema) -> list[st
             "this one its own --home, and in PostgreSQL its own --database-schema"
         )
     found, c = schema.breaking_changes_from(before), records.c
-    for name in sorted(
-        connection.scalars(sa.select(c.table_name).where(c.revision > 0).distinct())
-    ):
+    written = connection.scalars(sa.select(c.table_name).where(c.revision > 0).distinct())
+    for name in sorted(name for name in written if name == owner_of(name)):
         old, table = before.tables.get(name), schema.tables.get(name)
         if old is None and table is None:  # written while an older model was served
             found.append(f"the table {name} is removed")

@@ -61,6 +61,16 @@ class Pace:
             self._held_since_pause, self._next_start = 0.0, time.monotonic() + PAUSE_SECONDS
 
 
+def next_batch(
+    connection: sa.Connection, target: sa.Table, name: str, after: str, size: int
+) -> tuple[Condition, str | None]:
+    """The condition on the next keys, and the last of them. That is None if no others follow."""
+    c = target.c
+    following = sa.select(c.key).where(c.table_name == name, c.key > after)
+    last = connection.scalar(following.order_by(c.key).offset(size).limit(1))
+    return (c.key > after) & (sa.true() if last is None else c.key <= last), last
+
+
 class Staging:
     """One import's use of `staged`. A later import takes it over, and this one then fails."""
 
@@ -154,9 +164,8 @@ def _drain(
             if name is None:
                 connection.execute(state.update().where(IS_COMMITTED).values(staged_for=None))
                 return
-            following = sa.select(c.key).where(c.table_name == name, c.key > after)
-            last = connection.scalar(following.order_by(c.key).offset(pace.size).limit(1))
-            take(connection, name, (c.key > after) & (sa.true() if last is None else c.key <= last))
+            keys, last = next_batch(connection, staged, name, after, pace.size)
+            take(connection, name, keys)
         if last is None:  # the next table's rows may be far larger
             pace.size, name = MIN_BATCH, None
         else:

@@ -19,12 +19,13 @@ from feat2vec.model.arrays.types import Ints, Mask
 from feat2vec.model.records import Rows
 from feat2vec.model.sources.exported import Exported
 from feat2vec.service.store.erased_interactions import find_erased, hashes_name, read_erased
+from feat2vec.service.store.file_sizes import FileSizes
 from feat2vec.service.store.hashed_source import NO_FILE, HashedSource, read_untouched
 from feat2vec.service.store.interaction_merge import InteractionMerge
 from feat2vec.service.store.interactions import read_record
 from feat2vec.service.store.row_merge import RowMerge
 from feat2vec.service.store.rows import Row, select_rows
-from feat2vec.service.store.schema_changes import carry_over, is_rekeyed
+from feat2vec.service.store.schema_changes import Former, carry_over, is_rekeyed
 from feat2vec.service.store.tables import records
 
 WHOLE_SOURCE = ""
@@ -44,9 +45,16 @@ class Counts(NamedTuple):
 
 class TablePlan:
     def __init__(
-        self, connection: sa.Connection, name: str, rule: RowMerge, rows: Rows, exported: Exported
+        self,
+        connection: sa.Connection,
+        name: str,
+        rule: RowMerge,
+        former: Former,
+        rows: Rows,
+        exported: Exported,
     ) -> None:
-        self._name, self._rule, self._table = name, rule, rule.table
+        self._name, self._rule, self._table, self._former = name, rule, rule.table, former
+        self.file_sizes = FileSizes(connection, name, exported.sizes)
         self._before = read_untouched(connection, name)
         is_touched = records.c.revision.is_not(None) | records.c.erased_revision.is_not(None)
         self._touched = {row.key: row for row in select_rows(connection, records, name, is_touched)}
@@ -123,6 +131,7 @@ class TablePlan:
             (self._name, self._source.to_store(self._to_store)),
             (self._name, self._rewritten),
             (hashes_name(self._name), self._hashes_of_erased),
+            self.file_sizes.changes(),
         ]
 
     def merge_again(self, rows: list[Row]) -> list[Row]:
@@ -137,7 +146,7 @@ class TablePlan:
         """Takes from the source, and from `written`, what the merge by key must not see."""
         erased = [read_erased(connection, target) for target in self._table.refs.values()]
         is_erased, self._hashes_of_erased = find_erased(
-            connection, self._name, self._table, self._rule.old, rows, exported, erased
+            connection, self._name, self._table, self._former, rows, exported, erased
         )
         rows, exported = rows.where(~is_erased), exported.where(~is_erased)
         deleted = [{key for key, until in ids.items() if until == math.inf} for ids in erased]

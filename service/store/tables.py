@@ -9,8 +9,8 @@ metadata = sa.MetaData()
 _Key = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
-def _table_of_rows(name: str, *indexed: str) -> sa.Table:
-    """`Row` in rows.py explains the columns."""
+def table_of_rows(name: str, metadata: sa.MetaData, *indexed: str) -> sa.Table:
+    """`Row` in rows.py explains the columns. In SQLite, purge.py may add `_2` to index names."""
     conditions = {column: sa.text(f"{column} IS NOT NULL") for column in indexed}
     return sa.Table(
         name,
@@ -48,8 +48,8 @@ state = sa.Table(
     sa.Column("imported_revision", sa.BigInteger, nullable=False, server_default="0"),
     sa.Column("purged_revision", sa.BigInteger, nullable=False, server_default="0"),  # see purge.py
 )
-records = _table_of_rows("records", "revision", "second_ref", "erased_revision")
-staged = _table_of_rows("staged", "revision")  # see staging.py
+records = table_of_rows("records", metadata, "revision", "second_ref", "erased_revision")
+staged = table_of_rows("staged", metadata, "revision")  # see staging.py
 models = sa.Table(
     "models",
     metadata,

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from feat2vec.model.records import KEY_JOINT, Record
 from feat2vec.model.schema import Schema, Table
 from feat2vec.service.store import erased_interactions, merge, staging, timeline
+from feat2vec.service.store.forgotten import add_forgotten
 from feat2vec.service.store.interactions import InteractionBatch, second_ref_of
 from feat2vec.service.store.merge import Stored
 from feat2vec.service.store.rows import AT_KEYS, Row, rows_at, rows_under, upsert
@@ -72,6 +73,9 @@ class Writer:
             stored = merge.delete(row.stored(self._table), self._table.stored, at)
             tombstones.append(self._written(row, stored, at))
         upsert(self._connection, records, self._name, tombstones)
+        deleted = known.union(key for key, row in before.items() if row.is_tombstone)
+        unknown = (key for key in keys if key not in deleted)
+        add_forgotten(self._connection, self._name, unknown, self.revision, next(self._times))
         return known
 
     def put_interactions(self, keyed: Keyed) -> int:

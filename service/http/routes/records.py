@@ -28,7 +28,7 @@ from feat2vec.service.http.schemas import (
 from feat2vec.service.http.worker import Worker
 from feat2vec.service.index.snapshot import Snapshot
 from feat2vec.service.search.browse import browse
-from feat2vec.service.store.catalogue import Outcome
+from feat2vec.service.store.catalogue import Outcome, not_found
 
 RECORDS_PATH = "/tables/{table}/records"
 RECORD_PATH = RECORDS_PATH + "/{id:path}"
@@ -153,13 +153,16 @@ async def patch_record(
 async def delete_record(
     worker: CurrentWorker, table: str, id: str, model: ExpectedModel = None
 ) -> Response:
-    """Erases the record and its interactions. No import brings it back; a PUT does."""
+    """Erases the record and its interactions. No import brings it back; a PUT does. An unknown id
+    is 404, and older models that know it forget it."""
     snapshot, _ = await _table_with_ids(worker, table, id, model)
 
     def write() -> int:
-        revision = worker.home.catalogue.delete(snapshot.writable, table, id)
-        worker.publish(revision)
-        return revision
+        outcome = worker.home.catalogue.delete(snapshot.writable, table, id)
+        worker.publish(outcome.revision)
+        if outcome.missing:
+            raise not_found(table, id)
+        return outcome.revision
 
     revision = await worker.run(write, uses_database=True)
     return json_response({"model": snapshot.model.version, "deleted": 1, "revision": revision})

@@ -5,6 +5,7 @@ values and a change of range pass. Signs that cannot be told from those are left
 """
 
 import heapq
+import math
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -18,10 +19,10 @@ from feat2vec.model.arrays.columns import hashes
 from feat2vec.model.errors import show
 from feat2vec.model.fields import Field
 from feat2vec.model.records import Record
-from feat2vec.model.schema import Table
+from feat2vec.model.schema import Schema, Table
 from feat2vec.service.store.catalogue import Catalogue
 from feat2vec.service.store.imports import Import
-from feat2vec.service.store.table_import import WHOLE_SOURCE, TablePlan
+from feat2vec.service.store.table_import import WHOLE_SOURCE
 from feat2vec.workflows.errors import Refused
 
 SAMPLE_SIZE = 2000
@@ -55,11 +56,7 @@ class _Comparison:
     def __init__(self, catalogue: Catalogue, plan: Import, name: str, old: Table) -> None:
         self._name, self._table, self._plan = name, plan.schema.tables[name], plan.tables[name]
         self._dataset = plan.dataset
-        self._of_same_source = [
-            plan.tables[other]
-            for other, table in plan.schema.tables.items()
-            if table.reads_files and self._table.reads_files and table.source == self._table.source
-        ]
+        self._users = _tables_of_users(plan.schema)
         self._fields = {
             key: field
             for key, field in self._table.stored.items()
@@ -73,23 +70,36 @@ class _Comparison:
 
     def losses(self) -> Iterator[str]:
         """A file that left a glob is no loss, and neither are rows that moved to another file."""
-        files, deleted = self._plan.files, self._plan.counts.deleted
+        files, sizes, deleted = self._plan.files, self._plan.file_sizes, self._plan.counts.deleted
+        if WHOLE_SOURCE in files and sizes.is_known:  # its query keeps no `_file`
+            remaining, left = sizes.remaining, round(sizes.share_left * files[WHOLE_SOURCE][0])
+            if deleted and (shorter := list(self._shrinkage(remaining, math.inf))):
+                yield from shorter
+                return
+        else:
+            remaining, left = files, 0 if WHOLE_SOURCE in files else self._plan.left_with_files
+        stored = len(self._plan.rows) + deleted - self._plan.counts.added
+        if not remaining and self._table.id is not None:  # each night's file has a new name
+            files, left = {WHOLE_SOURCE: (stored, len(self._plan.rows))}, 0
+        if WHOLE_SOURCE in files:
+            before, now = files[WHOLE_SOURCE]
+            files = {WHOLE_SOURCE: (before - left, now)}
+        if shorter := list(self._shrinkage(files, deleted - left)):
+            yield from shorter
+        elif self._table.id is not None and self._before:
+            gone = len(self._before) - len(self._pairs)
+            if _is_share(gone - left / stored * len(self._before), len(self._before), NEARLY_ALL):
+                yield f"{gone / len(self._before):.0%} of the ids of {self._name} are replaced"
+
+    def _shrinkage(self, files: dict[str, tuple[int, int]], deleted: float) -> Iterator[str]:
+        """`files` holds their rows then and now. No more than `deleted` of those are lost."""
         before, now = (sum(counts[side] for counts in files.values()) for side in (0, 1))
-        if not files and self._table.id is not None:  # each night's file has a new name
-            before = (now := len(self._plan.rows)) + deleted - self._plan.counts.added
-        elif WHOLE_SOURCE not in files:
-            deleted -= self._plan.left_with_files
-        elif any(other.left_with_files and _is_by_file(other) for other in self._of_same_source):
-            deleted = 0  # its query keeps no `_file`, so the other table answers for the files
         if min(before - now, deleted) > MAX_SHRINKAGE * before:
             yield f"the source of {self._name} shrank from {before:,} to {now:,} rows"
             return
         for file, (before, now) in files.items():
             if _is_share(min(before - now, deleted), before, 0.5):
                 yield f"{file} shrank from {before:,} to {now:,} rows"
-        gone = len(self._before) - len(self._pairs)
-        if self._table.id is not None and _is_share(gone, len(self._before), NEARLY_ALL):
-            yield f"{gone / len(self._before):.0%} of the ids of {self._name} are replaced"
 
     def damage(self) -> Iterator[str]:
         yield from self._blank_fields()
@@ -115,11 +125,15 @@ class _Comparison:
                 yield _blank(f"{self._name}.{key}", now / total, "records", before / total)
 
     def _blank_records(self) -> Iterator[str]:
-        rows = self._plan.rows
-        if self._before and len(rows):
-            before = np.mean([not record for record in self._before.values()])
-            now = 1 - np.any([column.present for column in rows.columns.values()], axis=0).mean()
-            if _is_share((now - before) * len(rows), len(rows), 0.2):
+        """New users do not count, as many sign up with nothing but an id."""
+        rows, stored = self._plan.rows, list(self._before.values())
+        if self._name in self._users:
+            stored, is_filled = [old for old, _ in self._pairs], [bool(r) for _, r in self._pairs]
+        else:
+            is_filled = np.any([column.present for column in rows.columns.values()], axis=0)
+        if stored and (total := len(is_filled)):
+            before, now = np.mean([not record for record in stored]), 1 - np.mean(is_filled)
+            if _is_share(float(now - before) * total, total, 0.2):
                 yield f"{now:.0%} of {self._name} hold nothing but an id, up from {before:.0%}"
 
     def _blank_in_new_rows(self) -> Iterator[str]:
@@ -134,7 +148,8 @@ class _Comparison:
                 yield _blank(field, now / len(added), "new rows", before / len(stored))
 
     def _unknown_ids(self) -> Iterator[str]:
-        """Most of the new interactions name ids that have no record, and the older ones did not."""
+        """Most of the new interactions name ids that have no record, and the older ones did not.
+        For users it takes nearly all, as a campaign brings many visitors who have none."""
         added = self._plan.added
         for ref, target in self._table.refs.items():
             if not (self._before and len(added)):
@@ -143,7 +158,8 @@ class _Comparison:
             is_unknown = ~np.isin(added.columns[ref].hashes, known)
             stored = hashes(str(row.get(ref)) for row in self._before.values())
             before = 1 - np.isin(stored, known).mean()
-            if _is_share(is_unknown.sum(), len(added), (1 + before) / 2):
+            share = NEARLY_ALL if target in self._users else 0.5
+            if _is_share(is_unknown.sum(), len(added), before + share * (1 - before)):
                 example = show(added.columns[ref][int(is_unknown.argmax())])
                 yield (
                     f"{is_unknown.mean():.0%} of the new rows of {self._name} name an id that "
@@ -219,8 +235,10 @@ def _sample(stored: Iterable[tuple[str, str]]) -> dict[str, Record]:
     return {key: orjson.loads(data) for key, data in chosen}
 
 
-def _is_by_file(plan: TablePlan) -> bool:
-    return bool(plan.files) and WHOLE_SOURCE not in plan.files
+def _tables_of_users(schema: Schema) -> set[str]:
+    """Those whose records choose, and are never chosen."""
+    ends = [[t.refs[ref] for ref in t.roles] for t in schema.tables.values() if t.refs]
+    return {actor for actor, _ in ends} - {chosen for _, chosen in ends}
 
 
 def _is_share(count: float, total: int, share: float) -> bool:

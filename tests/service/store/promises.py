@@ -1,4 +1,4 @@
-"""Promise 2 in plain dictionaries. It shares no code with the product, and keeps whole values.
+"""Promises 2 and 8 in plain dictionaries that keep whole values. It shares no product code.
 
 An interaction is `(table, user, item, time)`, where the time is None if it has none.
 """
@@ -14,7 +14,9 @@ class Promises:
         """By id and field."""
         self.put_at, self.restored_at, self.deleted = {}, {}, set()
         self.last_items = {}
-        """The source at the last import. Of a deleted id, only that it was there."""
+        """The source at the last import."""
+        self.forgotten_at = {}
+        """The last DELETE of each id, known or not."""
 
         self.imported, self.written = set(), {}
         """The interactions that count: those of the source, and those of a PUT, with its time."""
@@ -37,8 +39,11 @@ class Promises:
         self.items[key] |= changes
         self.written_at |= {(key, field): next(self.clock) for field in changes}
 
-    def delete(self, key):
-        """Of an item or a user."""
+    def delete(self, key, is_known):
+        """Of an item or a user. An unknown id is skipped, but older models forget it too."""
+        self.forgotten_at[key] = next(self.clock)
+        if not is_known:
+            return
         self.items.pop(key, None)
         self.deleted.add(key)
         known = self.last_interactions & self.interactions | self.deleted_rows
@@ -47,6 +52,10 @@ class Promises:
         self._remove({row for row in self.interactions if key in row})
         self.deleted_rows = {row for row in self.deleted_rows if key not in row}
         self.deleted_pairs = {pair for pair in self.deleted_pairs if key not in pair}
+
+    def unknown_to(self, trained_at):
+        """The ids of which a model of that time may know nothing."""
+        return {key for key, at in self.forgotten_at.items() if at > trained_at}
 
     def interact(self, row):
         if not self.deleted & set(row):
@@ -63,8 +72,7 @@ class Promises:
         for key in source.keys() - self.deleted:
             record = self.items.setdefault(key, {})
             for field, value in source[key].items():
-                is_new, last = key not in self.last_items, self.last_items.get(key)
-                is_changed = is_new or (last is not None and last[field] != value)
+                is_changed = key not in self.last_items or self.last_items[key][field] != value
                 if (is_changed or source_wins) and self.written_at.get((key, field), 0) < exported:
                     record[field] = value
                     self.written_at.pop((key, field), None)
@@ -72,7 +80,7 @@ class Promises:
             if self.put_at.get(key, 0) < exported:
                 del self.items[key]
                 self.written_at = {at: t for at, t in self.written_at.items() if at[0] != key}
-        self.last_items = {key: None if key in self.deleted else source[key] for key in source}
+        self.last_items = source
 
     def import_interactions(self, source, likes_exported, erased_before):
         """`source` holds the time of each row's export. All rows' dates precede every write. An

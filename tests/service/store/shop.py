@@ -13,7 +13,6 @@ import orjson
 import pytest
 
 from feat2vec import workflows
-from feat2vec.model.errors import NotFound
 from feat2vec.model.fields.date import seconds_of
 from feat2vec.model.inference.events import Events
 from feat2vec.model.schema import read_config
@@ -69,7 +68,7 @@ class Shop:
         self.site, self.home, self.promises = site, site.home.migrate(), Promises()
         self.catalogue, self.config = site.home.catalogue, site.folder / "feat2vec.toml"
         self.window, self.days, self.minutes = window, count(), count()
-        self.files, self.snapshot = {}, None
+        self.files, self.snapshot, self.trained_at = {}, None, {}
         self.config.write_text(CONFIG)
         self.export_items(items)
         self.export_likes(likes)
@@ -117,13 +116,10 @@ class Shop:
             self.promises.patch(key, changes)
 
     def delete(self, table, key):
-        try:
-            self.catalogue.delete(self.snapshot.writable, table, key)
-        except NotFound:
+        if missing := self.catalogue.delete(self.snapshot.writable, table, key).missing:
             assert key not in self.promises.items
             assert not any(key in row for row in self.promises.interactions)
-        else:
-            self.promises.delete(key)
+        self.promises.delete(key, is_known=not missing)
 
     def interact(self, table, user, key):
         self.catalogue.put(table, self._table(table), [{"user": user, "item": key}])
@@ -156,6 +152,7 @@ class Shop:
         trainer = Home(self.home.path, self.site.database_url)
         writing, commit, steps = trainer.database.writing, Staging.commit, count()
         begin, erased_before, is_killed = Staging.begin, set(), False
+        planned_at = next(self.promises.clock)
 
         def interrupted():
             nonlocal is_killed
@@ -180,6 +177,8 @@ class Shop:
         with patch.multiple(Staging, begin=begin_both, commit=commit_both), suppress(Killed):
             yield trainer
         trainer.database.engine.dispose()
+        for entry in Registry(self.home.database).entries():
+            self.trained_at.setdefault(entry.version, planned_at)
         self.restart()
 
     def _import_into_promises(self, source_wins, erased_before):
@@ -215,6 +214,7 @@ class Shop:
     def check_searches(self, users):
         state, changes = self.catalogue.changes(self.snapshot.revision)
         self.snapshot = self.snapshot.after(changes, state.revision)
+        self._check_erasure()
         items = self._items()
         records = [{"id": key} | items[key] for key in sorted(items)]
         vectors = self.snapshot.model.tables["items"].embed(records)
@@ -230,6 +230,11 @@ class Shop:
             ]
             for user in users:
                 self._check_recommendations(user, records, cheap, options)
+
+    def _check_erasure(self):
+        model = self.snapshot.model
+        records = [{"id": key} for key in self.promises.unknown_to(self.trained_at[model.version])]
+        assert not (records and model.tables["items"].embed(records).any())
 
     def _check_recommendations(self, user, records, allowed, options):
         """Of a score, only the taste is known here: popularity is as of the last index build."""

@@ -15,7 +15,7 @@ from feat2vec.service.store.tables import models
 from feat2vec.workflows.model_check import has_fallen
 from tests import data
 from tests.programs import Site
-from tests.service.store.store import Store, export, row
+from tests.service.store.store import REFS, Store, export, row
 
 DAYS = 7
 LIKES = """
@@ -273,6 +273,84 @@ def test_records_drawn_from_a_log_may_leave_with_its_oldest_file(sqlite_site, mo
     assert verdict(sqlite_site) is None
     orders(2, range(80, 85))
     assert "the source of orders shrank" in str(verdict(sqlite_site))
+
+
+WINDOW = f"""
+[tables.orders]
+source = "orders*.jsonl"
+query = "select user, item from rows where quantity > 0"
+fields = {{ {REFS} }}
+"""
+ORDERS = {0: range(400), 1: range(400, 500), 2: range(500, 600)}
+LINES = {
+    "a file leaves": ({0: None}, None),
+    "the window slides": ({0: None, 3: range(600, 620)}, None),
+    "the last file grows": ({0: None, 2: range(500, 610)}, None),
+    "all files are new": (dict.fromkeys(ORDERS) | {3: range(600, 620)}, None),
+    "rows move": ({2: range(500, 510), 3: range(510, 600)}, None),
+    "a file is cut off": ({2: range(500, 520)}, "orders shrank from 600 to 520 rows"),
+    "beside a new one": ({2: range(500, 545), 3: range(600, 900)}, "orders2.jsonl shrank from 100"),
+    "as another leaves": (
+        {0: None, 2: range(500, 520), 3: range(600, 1200)},
+        "orders shrank from 200 to 120 rows",
+    ),
+    "quantities are zero": ({0: None, 1: range(-100, 0)}, "orders shrank from 200 to 100 rows"),
+}
+
+
+@pytest.mark.parametrize(("changes", "cause"), LINES.values(), ids=LINES)
+def test_a_query_without_file_names_tells_a_window_from_a_loss(sqlite_site, changes, cause):
+    def write(files):
+        for day, numbers in files.items():
+            (sqlite_site.folder / f"orders{day}.jsonl").unlink(missing_ok=True)
+            if numbers:
+                lines = (row(f"u{n}", f"i{n % 60}", quantity=int(n >= 0)) for n in numbers)
+                export(sqlite_site, f"orders{day}", lines)
+
+    store = Store(sqlite_site)
+    store.config.write_text(store.config.read_text() + WINDOW)
+    write(ORDERS)
+    store.load()
+    write(changes)
+    if cause:
+        assert cause in str(verdict(sqlite_site))
+    else:
+        assert verdict(sqlite_site) is None
+        store.load()
+        assert verdict(sqlite_site) is None
+
+
+@pytest.mark.parametrize("more", ["", ", max(_file) as _file"], ids=["no file", "last file"])
+def test_nearly_all_ids_may_leave_with_one_file(sqlite_site, more):
+    store = Store(sqlite_site)
+    store.config.write_text(store.config.read_text() + LOG.format(more=more))
+    export(sqlite_site, "orders0", [row("u", f"g{n}", price=n) for n in range(200)])
+    export(sqlite_site, "orders1", [row("u", f"g{n % 5}", price=n % 5) for n in range(200)])
+    store.load()
+    (sqlite_site.folder / "orders0.jsonl").unlink()
+    assert verdict(sqlite_site) is None
+
+
+def test_users_may_arrive_with_nothing_but_an_id(sqlite_site):
+    def users(numbers, **values):
+        return [{"id": f"u{n}"} | values for n in numbers]
+
+    store = Store(sqlite_site, likes=(likes := [row(f"u{n}", "i1") for n in range(40)]))
+    table = 'source = "users.jsonl"\nid = "id"\nfields = { country = "category" }'
+    store.edit_config("[tables.users]", f"[tables.users]\n{table}")
+    export(sqlite_site, "users", known := users(range(40), country="NO"))
+    store.load(allow_schema_change=True)
+
+    export(sqlite_site, "users", known + users(range(40, 200)))
+    assert verdict(sqlite_site) is None
+    export(sqlite_site, "users", known[:25] + users(range(25, 200)))
+    assert "38% of users hold nothing but an id, up from 0%" in str(verdict(sqlite_site))
+
+    export(sqlite_site, "users", known)
+    export(sqlite_site, "likes", likes + [row(f"u{n}", "i2", w=1) for n in range(200)])
+    assert verdict(sqlite_site) is None, "four in five are visitors without a record"
+    export(sqlite_site, "likes", likes + [row(f"U{n}", "i2", w=1) for n in range(200)])
+    assert "name an id that users lacks" in str(verdict(sqlite_site))
 
 
 def test_a_cut_off_catalogue_under_a_new_name_is_refused(sqlite_site):

@@ -77,6 +77,34 @@ def test_no_model_knows_a_deleted_id_even_after_a_new_put(two_models):
     check()
 
 
+def test_no_model_knows_an_id_that_was_deleted_after_it_had_left_the_source(two_models):
+    """The user has no file, and so leaves with their last interaction."""
+    site, erased = two_models, [("users", "u3"), ("items", "i3")]
+    server, others = site.serve(), [item for item in data.items(60) if item["id"] != "i3"]
+    assert embedding(server, "items", {"id": "i3"}) and embedding(server, "users", {"id": "u3"})
+    likes = [like for like in data.likes(20, 60, 6) if not {"u3", "i3"} & {*like.values()}]
+    site.fill(others, likes).train(force=True)
+    server.ask("DELETE", "/tables/users/records/u3", status=404)
+    assert server.ask("POST", "/tables/items/delete", {"records": ["i3"]})["missing"] == ["i3"]
+    workflows.roll_back(site.home)
+    for table, key in erased:
+        assert_nothing_known(server, table, key)
+    server.put(data.item(3))
+    assert_embedded_like_a_new_item(server, data.item(3))
+
+
+def test_the_served_model_forgets_such_an_id_at_once(two_models):
+    site, keys = two_models, {"users": "u3", "items": "i3"}
+    likes = [like for like in data.likes(20, 60, 6) if not {*keys.values()} & {*like.values()}]
+    site.fill([item for item in data.items(60) if item["id"] != "i3"], likes)
+    site.train(force=True, promote=False)
+    server = site.serve()
+    assert embedding(server, "items", {"id": "i3"})
+    for table, key in keys.items():
+        server.ask("DELETE", f"/tables/{table}/records/{key}", status=404)
+        assert_nothing_known(server, table, key)
+
+
 def test_a_model_trained_after_the_new_put_learns_the_id_anew(sqlite_site):
     site, catalogue = sqlite_site, sqlite_site.home.catalogue
     likes = data.likes(40, 60, 6)

@@ -1,8 +1,5 @@
 """Promise 2 and the database's part of promise 8, on a store that trains no model."""
 
-import random
-import subprocess
-
 import pytest
 import sqlalchemy as sa
 
@@ -120,6 +117,66 @@ def test_after_a_delete_and_a_put_only_new_interactions_count(site, imports_betw
         new = [row("u", "i7"), row("w", "i7")]
         assert len(store.after_export("likes", [*old, row("early", "i7", w=1), *new])) == 1
         assert [stored(site, "likes", user) for user in ("v", "early", "w")] == [[], [], ["i7"]]
+
+
+def test_after_a_delete_an_import_and_a_put_the_next_export_merges_by_field(site):
+    store = Store(site, views=[view := row("u", "i1", day(1), w=1)])
+    store.delete("items", {"id": "i7"})
+    store.delete("views", view)
+    store.export_items({"i7": {"brand": "changed while deleted", "tags": None}})
+    store.load()
+    store.put("items", {"id": "i7", "price": 1, "brand": "written", "tags": ["written"]})
+    store.put("views", view | {"w": 2})
+    store.export_items({"i7": {"brand": "changed while deleted", "price": 2, "tags": ["new"]}})
+    store.after_export("views", [view | {"w": 3}])
+    assert store.get("i7") == {"price": 2, "brand": "written", "tags": ["new"]}
+    assert store.catalogue.get("views", f"i1\x1fu\x1f{day(1)}")["w"] == 3
+
+
+def test_a_delete_of_an_unknown_id_keeps_nothing_out(site):
+    store = Store(site)
+    for table, key in (("items", "i60"), ("users", "u")):
+        assert store.catalogue.delete(store.catalogue.schema(), table, key).missing == [key]
+    assert store.put("likes", row("u", "i1")).changed == 1
+    export(site, "items", data.items(61), at=1)
+    assert store.after_export("likes", [row("u", "i60")], at=1) == ["i1", "i60"]
+    assert store.get("i60")
+    assert sorted(store.catalogue.erased(0)) == [("items", "i60"), ("users", "u")]
+
+
+def renamed(**names):
+    return lambda each: {names.get(key, key): value for key, value in each.items()}
+
+
+VIEWS = f'views]\nsource = "views.jsonl"\ntime = "at"\nweight = "w"\nfields = {{ {REFS} }}'
+RENAMINGS = {
+    "a ref": ({"user =": "who ="}, renamed(user="who")),
+    "a ref that then sorts first": ({"user =": "buyer ="}, renamed(user="buyer")),
+    "both refs": ({"user =": "a =", "item =": "b ="}, renamed(user="a", item="b")),
+    "the time": ({'"at"': '"on"'}, renamed(at="on")),
+    "the time, with other values": (
+        {'"at"': '"on"'},
+        lambda each: each | {"on": each["at"].replace("01-02", "01-03")},
+    ),
+    "no time": ({'time = "at"': ""}, renamed()),
+    "the table": ({"views]": "visits]"}, renamed()),
+}
+
+
+@pytest.mark.parametrize(("edits", "convert"), RENAMINGS.values(), ids=RENAMINGS)
+def test_erased_interactions_stay_out_under_other_names(sqlite_site, edits, convert):
+    old = [row("u", "i1", day(1), w=1), row("u", "i1", day(1), w=1), row("u", "i2", day(5), w=1)]
+    store, config = Store(sqlite_site, views=old), VIEWS
+    store.delete("users", {"id": "u"})
+    store.put("users", {"id": "u"})
+    for edit in edits.items():
+        config = config.replace(*edit)
+    store.edit_config(VIEWS, config)
+    new = [row("u", "i1", day(9), w=2), row("u", "i3", day(9), w=3)]
+    for _ in range(2):
+        export(sqlite_site, "views", map(convert, [*old, *new]))
+        rows = store.load(allow_schema_change=True).dataset[config.partition("]")[0]]
+        assert list(rows.columns["w"]) == [2, 3]
 
 
 def test_a_like_that_was_deleted_and_written_again_stays_erased_with_its_user(sqlite_site):
@@ -242,11 +299,13 @@ def test_only_the_id_of_a_deleted_record_remains(site):
         store.load()
         rows = [each for table in dump(site) for each in table]
         assert not [r for r in rows if (r.key != "gone" and "gone" in str(r)) or day(779) in str(r)]
-        for each in (r for r in rows if r.key in ("gone", "i7")):
-            assert not (each.data or each.writes or each.source_digest)
-        return [each for each in rows if "/" in each.table_name]
+        tombstones = [each for each in rows if each.key in ("gone", "i7")]
+        assert not any(each.data or each.source_digest for each in tombstones)
+        hashes = [each for each in rows if "/" in each.table_name]
+        return hashes + [each.key for each in tombstones if each.writes]
 
-    assert len(remains()) == 2, "a hash of each interaction that the source still holds"
+    assert remains()[2:] == ["i7"], "hashes of the two interactions and the item that sources hold"
+    store.export_items({"i7": None})
     for table in ("views", "likes"):
         store.after_export(table, [])
     assert remains() == []
@@ -261,24 +320,6 @@ def test_an_erasure_is_remembered_after_the_record_came_back_and_left(site):
         store.load()
         assert ("i7" in dict(store.catalogue.scan("items"))) == (not changes)
         assert store.catalogue.erased(0) == [("items", "i7")]
-
-
-def test_sqlites_files_hold_nothing_of_erased_records(sqlite_site):
-    """Enough rows in random order for the B-tree to move them between pages."""
-    store, draw = Store(sqlite_site), random.Random(0)
-    keys = [f"k{draw.random()}" for _ in range(3000)]
-    for start in range(0, len(keys), 1000):
-        chosen = keys[start : start + 1000]
-        store.put("items", *({"id": k, "title": "secret " * draw.randrange(1, 40)} for k in chosen))
-        store.put("items", *({"id": f"{key}+", "title": "stays"} for key in chosen))
-    store.delete("items", *({"id": key} for key in keys))
-    store.load()
-    with sqlite_site.home.database.reading() as reader:  # keeps the log from being deleted
-        assert reader.scalar(sa.select(sa.func.count()).select_from(records))
-        store.catalogue.purge()
-        files = list(sqlite_site.home.path.glob("catalogue.sqlite*"))
-        found = subprocess.run(["grep", "-c", "secret", *files], capture_output=True, text=True)
-    assert len(files) == 3 and found.returncode == 1, found.stdout
 
 
 def test_no_statement_needs_the_returning_of_sqlite_3_35(sqlite_site):

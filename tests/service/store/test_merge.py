@@ -2,7 +2,7 @@
 
 import pytest
 
-from feat2vec.service.store.merge import delete, differing, merge, patch, put
+from feat2vec.service.store.merge import Stored, delete, differing, merge, patch, put
 
 FIELDS = ("price", "stock")
 FIRST = {"price": 10, "stock": 1}
@@ -63,9 +63,16 @@ def test_source_wins_resets_what_was_written_before_the_export():
 def test_a_deleted_record_stays_deleted_until_a_put():
     deleted, changed = delete(PATCHED, FIELDS, at=6), {"price": 12, "stock": 1}
     for source in (FIRST, changed, None):
-        merged = merge(deleted, source, AFTER, source_wins=True)
-        assert (merged.values, merged.writes) == (None, {})
+        assert merge(deleted, source, AFTER, source_wins=True).values is None
     for tombstone in (deleted, merge(deleted, FIRST, AFTER)):
         assert merge(put(tombstone, {"stock": 9}, FIELDS, at=8), FIRST, 9).values == {"stock": 9}
-    again = put(deleted, {"stock": 9}, FIELDS, at=8)
-    assert merge(again, changed, 9).values == {"price": 12, "stock": 9}
+        again = put(tombstone, {"stock": 9}, FIELDS, at=8)
+        assert merge(again, changed, 9).values == {"price": 12, "stock": 9}
+        assert merge(again, changed, 7.5).values == {"stock": 9}
+
+
+def test_what_is_kept_of_a_deleted_value_fits_many_others():
+    deleted = delete(None, ["phone"], at=6)
+    kept = [merge(deleted, {"phone": f"555 {n:06}"}, AFTER) for n in range(100_000)]
+    assert len({each.writes["phone"] for each in kept}) < 0.6 * len(kept)
+    assert merge(kept[0], None, AFTER) == Stored(None), "nothing, once the source drops it"

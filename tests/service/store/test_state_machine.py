@@ -1,5 +1,6 @@
 """Random exports, writes, imports, kills, rollbacks and restarts, against the promises."""
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -103,3 +104,35 @@ def test_any_history_keeps_the_promises(tmp_path_factory, new_database):
         lambda: History(Site(tmp_path_factory.mktemp("history"), new_database())),
         settings=settings(max_examples=15, stateful_step_count=30),
     )
+
+
+def leave_delete_and_roll_back(history):
+    history.export({"i3": None}, [], [])
+    for _ in range(2):
+        history.export({}, None, [])
+    history.train("train", False, {}, None)
+    history.write([("delete", "items", "i3")])
+    history.roll_back()
+    history.write([("put", "i3", {})])
+
+
+def delete_an_id_that_is_being_imported(history):
+    history.export({"i5": {}}, [("u0", "i5"), ("u1", "i5")], [("u0", "i5")])
+    history.train("train", False, {4: [("delete", "items", "i5")]}, None)
+
+
+def delete_import_put_and_change(history):
+    history.write([("delete", "items", "i3")])
+    history.train("import", False, {}, None)
+    history.write([("put", "i3", {"price": 60, "stock": 60})])
+    history.export({"i3": {"price": None}}, None, [])
+    history.train("import", False, {}, None)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [leave_delete_and_roll_back, delete_an_id_that_is_being_imported, delete_import_put_and_change],
+)
+def test_a_rare_history_keeps_the_promises(site, steps):
+    steps(history := History(site))
+    history.records_and_searches_are_as_promised()
