@@ -1,5 +1,5 @@
 # `docker compose up` trains on the demo data and serves it at http://127.0.0.1:8000.
-# Your own data: see docs/operations.md.
+# Your own data: see docs/docker.md.
 name: feat2vec
 
 x-feat2vec: &feat2vec
