@@ -1,24 +1,22 @@
-"""The service that most teams write: a `def` FastAPI route over FAISS HNSW, given ready vectors."""
+"""FastAPI over FAISS, given ready vectors and tuned for speed: an `async def` route with orjson,
+and no validation, log or metrics."""
 
-import json
 from pathlib import Path
 
 import faiss
 import numpy as np
-from fastapi import FastAPI
-from pydantic import BaseModel
+import orjson
+from fastapi import FastAPI, Request, Response
 
 app = FastAPI()
+faiss.omp_set_num_threads(1)
 index = faiss.read_index("plain.faiss")
-ids = json.loads(Path("ids.json").read_text())
-
-
-class Query(BaseModel):
-    vector: list[float]
-    k: int = 10
+ids = orjson.loads(Path("ids.json").read_bytes())
 
 
 @app.post("/similar")
-def similar(query: Query):
-    scores, rows = index.search(np.array([query.vector], np.float32), query.k)
-    return {"results": [{"id": ids[r], "score": float(s)} for r, s in zip(rows[0], scores[0])]}
+async def similar(request: Request):
+    query = orjson.loads(await request.body())
+    scores, rows = index.search(np.array([query["vector"]], np.float32), query.get("k", 10))
+    results = [{"id": ids[r], "score": s} for r, s in zip(rows[0].tolist(), scores[0].tolist())]
+    return Response(orjson.dumps({"results": results}), media_type="application/json")

@@ -4,7 +4,9 @@ import json
 import random
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import faiss
 import numpy as np
@@ -15,6 +17,18 @@ from benchmarks.stores import EFFORTS, RECALL, recall
 
 QUERIES, CHROMA_FILTERED_QUERIES, UPSERTS = 2000, 30, 20_000
 SHARES = (0.5, 0.1, 0.01, 0.001)
+LOTS = 1_000_000
+PLAIN_INDEXES = ("HNSW32", "HNSW24,SQ8")
+
+
+class Where(NamedTuple):
+    """One filter for each query's number, in each service's terms."""
+
+    mask: Callable[[int], np.ndarray]
+    feat2vec: Callable[[int], dict | None]
+    chroma: Callable[[int], dict | None]
+    sql: str
+    """`:n` stands for the number."""
 
 
 class Setup:
@@ -22,7 +36,7 @@ class Setup:
 
     def __init__(self, data: Path, folder: Path) -> None:
         draw = random.Random(0)
-        self.films = [film | {"lot": draw.randrange(1000)} for film in datasets.films(data)]
+        self.films = [film | {"lot": draw.randrange(LOTS)} for film in datasets.films(data)]
         fields = datasets.FILM_FIELDS | {"lot": {"type": "number", "embed": False}}
         harness.write_site(folder, {"films": {"source": self.films, "id": "id", "fields": fields}})
         self.folder, self.training = folder, harness.run(folder, "train")
@@ -31,56 +45,54 @@ class Setup:
         self.vectors = model.embed(self.films)
         self.records = [self._variation(film, draw) for film in draw.sample(self.films, QUERIES)]
         self.queries = model.embed(self.records)
-        self.columns = [
-            {key: film[key] for key in ("lot", "year", "genres")} for film in self.films
-        ]
+        self.columns = [{key: film[key] for key in ("lot", "genres")} for film in self.films]
 
     def _variation(self, film: dict, draw: random.Random) -> dict:
         """A film under another's title, with half of its cast."""
         changes = {"title": draw.choice(self.films)["title"], "cast": film["cast"][::2]}
         return {key: film[key] for key in datasets.FILM_FIELDS} | changes
 
-    def truth(self, passes=lambda film: True, count: int = 300) -> list[np.ndarray]:
-        rows = np.flatnonzero([passes(film) for film in self.films])
-        return list(rows[np.argsort(-self.queries[:count] @ self.vectors[rows].T, axis=1)[:, :10]])
+    def truth(self, where: Where, count: int = 300) -> list[np.ndarray]:
+        scores = self.queries[:count] @ self.vectors.T
+        return [np.argsort(np.where(where.mask(n), -s, np.inf))[:10] for n, s in enumerate(scores)]
 
-    def filters(self) -> dict[str, tuple]:
-        """For each name: a test, and the same for feat2vec, Chroma and SQL."""
-        made = {}
+    def filters(self) -> dict[str, Where]:
+        made = {f"a new range each time, {share:.1%}": self._lots(share) for share in SHARES}
+        genres = {genre for film in self.films for genre in film["genres"]}
+        masks = {g: np.array([g in film["genres"] for film in self.films]) for g in sorted(genres)}
         for share in SHARES:
-            most = int(1000 * share)
-            where = {"lot": {"$lt": most}}
-            made[f"random, {share:.1%}"] = (
-                lambda f, m=most: f["lot"] < m,
-                where,
-                where,
-                f"lot < {most}",
-            )
-        genres = sorted({genre for film in self.films for genre in film["genres"]})
-        shares = {g: np.mean([g in film["genres"] for film in self.films]) for g in genres}
-        for share in SHARES:
-            genre = min(genres, key=lambda g, s=share: abs(shares[g] - s))
-            made[f"genre {genre}, {shares[genre]:.1%}"] = (
-                lambda film, g=genre: g in film["genres"],
-                {"genres": genre},
-                {"genres": {"$contains": genre}},
+            genre = min(masks, key=lambda g, s=share: abs(masks[g].mean() - s))
+            made[f"the genre {genre}, {masks[genre].mean():.1%}"] = Where(
+                lambda _, g=genre: masks[g],
+                lambda _, g=genre: {"genres": g},
+                lambda _, g=genre: {"genres": {"$contains": g}},
                 "genres @> ARRAY['{}']".format(genre.replace("'", "''")),
             )
-        decade = {"$and": [{"year": {"$gte": 1990}}, {"year": {"$lt": 2000}}]}
-        share = np.mean([1990 <= film["year"] < 2000 for film in self.films])
-        made[f"the 1990s, {share:.1%}"] = (
-            lambda film: 1990 <= film["year"] < 2000,
-            decade,
-            decade,
-            "year BETWEEN 1990 AND 1999",
-        )
         return made
+
+    def _lots(self, share: float) -> Where:
+        """A range of a random number. No service's cache holds as many filters as there are."""
+        lots, width = np.array([film["lot"] for film in self.films]), int(share * LOTS)
+        step = (LOTS - width) // QUERIES
+
+        def between(n: int) -> dict:
+            return {"$and": [{"lot": {"$gte": n * step}}, {"lot": {"$lt": n * step + width}}]}
+
+        return Where(
+            lambda n: (lots >= n * step) & (lots < n * step + width),
+            between,
+            between,
+            f"lot >= :n * {step} AND lot < :n * {step} + {width}",
+        )
 
     def upsert_rate(self, upsert) -> float:
         started = time.perf_counter()
         for start in range(0, UPSERTS, 1000):
             upsert(start, slice(start, start + 1000))
         return UPSERTS / (time.perf_counter() - started)
+
+
+EVERYTHING = Where(lambda _: np.True_, lambda _: None, lambda _: None, "true")
 
 
 def row(name: str, found: float, load: harness.Load, service: harness.Server) -> dict:
@@ -100,17 +112,21 @@ def measure_feat2vec(
 ) -> None:
     with harness.serve(setup.folder) as service:
 
-        def measure(where: dict | None, truth: list) -> tuple[float, harness.Load]:
-            bodies = [{"record": record, "filter": where} for record in setup.records]
+        def measure(where: Where) -> tuple[float, harness.Load]:
+            truth = setup.truth(where)
+            bodies = [
+                {"record": record, "filter": where.feat2vec(n)}
+                for n, record in enumerate(setup.records)
+            ]
             answers = (service.post("/similar", body)["results"] for body in bodies[: len(truth)])
             found = [[setup.rows[result["id"]] for result in results] for results in answers]
             return recall(found, truth), wrk(f"{service.url}/similar", bodies, seconds)
 
-        plain.append(row("feat2vec, raw record", *measure(None, setup.truth()), service))
+        plain.append(row("feat2vec, raw record", *measure(EVERYTHING), service))
         alone = wrk(f"{service.url}/similar", [{"record": r} for r in setup.records], seconds, 1)
         plain.append(row("feat2vec, one connection", plain[-1]["recall@10"], alone, service))
-        for name, (passes, where, _, _) in setup.filters().items():
-            found, load = measure(where, setup.truth(passes))
+        for name, where in setup.filters().items():
+            found, load = measure(where)
             filtered[name] |= {"feat2vec recall": found, "feat2vec/s": load.per_second}
 
         def put(start: int, part: slice) -> None:
@@ -120,35 +136,28 @@ def measure_feat2vec(
         upserts["feat2vec, embedding included"] = setup.upsert_rate(put)
 
 
-def measure_plain(setup: Setup, seconds: int, plain: list) -> None:
-    index, truth = (
-        faiss.index_factory(setup.vectors.shape[1], "HNSW32", faiss.METRIC_INNER_PRODUCT),
-        setup.truth(),
-    )
-    index.hnsw.efConstruction = 160
+def measure_plain(setup: Setup, seconds: int, plain: list, factory: str) -> None:
+    index = faiss.index_factory(setup.vectors.shape[1], factory, faiss.METRIC_INNER_PRODUCT)
+    index.hnsw.efConstruction, truth = 160, setup.truth(EVERYTHING)
+    index.train(setup.vectors)
     index.add(setup.vectors)
     for index.hnsw.efSearch in EFFORTS:
         if (found := recall(index.search(setup.queries[: len(truth)], 10)[1], truth)) >= RECALL:
             break
     faiss.write_index(index, str(setup.folder / "plain.faiss"))
     (setup.folder / "ids.json").write_text(json.dumps(list(setup.rows)))
-    command = [
-        sys.executable,
-        "-m",
-        "uvicorn",
-        "plain_service:app",
-        "--app-dir",
-        str(Path(__file__).parent),
-    ]
-    with harness.server([*command, "--log-level", "error"], setup.folder, "/docs") as service:
-        load = wrk(
-            f"{service.url}/similar", [{"vector": query} for query in setup.queries], seconds
-        )
-        plain.append(row("FastAPI and FAISS, ready vector", found, load, service))
+    app = ["plain_service:app", "--app-dir", str(Path(__file__).parent)]
+    flags = ["--log-level", "error", "--no-access-log", "--no-proxy-headers", "--no-server-header"]
+    command = [sys.executable, "-m", "uvicorn", *app, *flags]
+    with harness.server(command, setup.folder, "/docs") as service:
+        load = wrk(f"{service.url}/similar", [{"vector": q} for q in setup.queries], seconds)
+        name = f"FastAPI and FAISS {factory} at efSearch {index.hnsw.efSearch}"
+        plain.append(row(name, found, load, service))
 
 
 def measure_chroma(setup: Setup, seconds: int, plain: list, filtered: dict, upserts: dict) -> None:
-    columns, truth = [c | {"genres": c["genres"] or ["none"]} for c in setup.columns], setup.truth()
+    columns = [c | {"genres": c["genres"] or ["none"]} for c in setup.columns]
+    truth = setup.truth(EVERYTHING)
     with stores.chroma(setup.folder) as store:
         for start in range(0, len(columns), 5000):
             store.upsert(start, setup.vectors[start : start + 5000], columns[start : start + 5000])
@@ -156,23 +165,17 @@ def measure_chroma(setup: Setup, seconds: int, plain: list, filtered: dict, upse
         with stores.chroma(setup.folder) as store:
             store.set_effort(effort)
         with stores.chroma(setup.folder) as store:
-            found = store.recall(setup.queries[: len(truth)], None, truth)
+            found = store.recall(setup.queries[: len(truth)], EVERYTHING.chroma, truth)
             if found < RECALL and effort != EFFORTS[-1]:
                 continue
-            plain.append(
-                row(
-                    "Chroma, ready vector",
-                    found,
-                    store.load(setup.queries, None, seconds),
-                    store.service,
-                )
-            )
-            for name, (passes, _, where, _) in setup.filters().items():
-                truth = setup.truth(passes, CHROMA_FILTERED_QUERIES)
-                filtered[name]["Chroma recall"] = store.recall(
-                    setup.queries[: len(truth)], where, truth
-                )
-                filtered[name]["Chroma/s"] = store.load(setup.queries, where, seconds).per_second
+            load = store.load(setup.queries, EVERYTHING.chroma, seconds)
+            plain.append(row(f"Chroma at ef_search {effort}", found, load, store.service))
+            for name, where in setup.filters().items():
+                truth = setup.truth(where, CHROMA_FILTERED_QUERIES)
+                filtered[name] |= {
+                    "Chroma recall": store.recall(setup.queries[: len(truth)], where.chroma, truth),
+                    "Chroma/s": store.load(setup.queries, where.chroma, seconds).per_second,
+                }
             upserts["Chroma"] = setup.upsert_rate(
                 lambda start, part, s=store: s.upsert(
                     len(columns) + start, setup.vectors[part], columns[part]
@@ -187,11 +190,13 @@ def measure_pgvector(
     with stores.pgvector(programs, setup.vectors.shape[1]) as store:
         store.upsert(0, setup.vectors, setup.columns)
         store.build(setup.queries)
-        query, settings, found = store.tuned("true", setup.truth())
+        query, settings, found = store.tuned(EVERYTHING.sql, setup.truth(EVERYTHING))
         rate = store.load(query, settings, QUERIES, seconds)
-        plain.append({"service": "pgvector, stored vector", "recall@10": found, "requests/s": rate})
-        for name, (passes, _, _, where) in setup.filters().items():
-            query, settings, found = store.tuned(where, setup.truth(passes))
+        plain.append(
+            {"service": f"pgvector with {settings}", "recall@10": found, "requests/s": rate}
+        )
+        for name, where in setup.filters().items():
+            query, settings, found = store.tuned(where.sql, setup.truth(where))
             filtered[name] |= {
                 "pgvector recall": found,
                 "pgvector/s": store.load(query, settings, QUERIES, seconds),
@@ -219,11 +224,14 @@ def main() -> None:
         plain, upserts = [], {}
         filtered = {name: {"filter": name} for name in setup.filters()}
         measure_feat2vec(setup, options.seconds, plain, filtered, upserts)
-        measure_plain(setup, options.seconds, plain)
+        for factory in PLAIN_INDEXES:
+            measure_plain(setup, options.seconds, plain, factory)
         measure_chroma(setup, options.seconds, plain, filtered, upserts)
         measure_pgvector(
             setup, options.postgres.resolve(), options.seconds, plain, filtered, upserts
         )
+        for one in plain:
+            one["feat2vec's ratio"] = plain[0]["requests/s"] / one["requests/s"]
         print_table("Search", plain)
         for one in filtered.values():
             one["ratio"] = one["feat2vec/s"] / max(one["Chroma/s"], one["pgvector/s"])

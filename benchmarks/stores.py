@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,7 +27,9 @@ from benchmarks.harness import (
 )
 
 RECALL = 0.98
-EFFORTS = (16, 24, 32, 48, 64, 100, 200, 400)
+EFFORTS = (10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 100, 140, 200, 400)
+LINKS, BUILD_EFFORT = 24, 160
+"""HNSW's M and efConstruction, as feat2vec has them."""
 COLLECTIONS = "/api/v2/tenants/default_tenant/databases/default_database/collections"
 
 
@@ -38,7 +40,9 @@ def recall(found: list[list[int]], truth: list[np.ndarray]) -> float:
 class Chroma:
     def __init__(self, service: Server) -> None:
         self.service = service
-        settings = {"hnsw": {"space": "cosine", "ef_search": EFFORTS[0]}}
+        settings = {
+            "hnsw": {"space": "ip", "max_neighbors": LINKS, "ef_construction": BUILD_EFFORT}
+        }
         body = {"name": "films", "get_or_create": True, "configuration": settings}
         self.path = f"{COLLECTIONS}/{service.post(COLLECTIONS, body)['id']}"
 
@@ -52,15 +56,18 @@ class Chroma:
         """Takes effect after a restart."""
         self.service.post(self.path, {"new_configuration": {"hnsw": {"ef_search": effort}}}, "PUT")
 
-    def bodies(self, queries: np.ndarray, where: dict | None) -> list[dict]:
-        fixed = {"n_results": 10, "include": ["distances"], "where": where}
-        return [{"query_embeddings": [query], **fixed} for query in queries]
+    def bodies(self, queries: np.ndarray, where: Callable) -> list[dict]:
+        fixed = {"n_results": 10, "include": ["distances"]}
+        return [
+            {"query_embeddings": [query], "where": where(n), **fixed}
+            for n, query in enumerate(queries)
+        ]
 
-    def recall(self, queries: np.ndarray, where: dict | None, truth: list) -> float:
+    def recall(self, queries: np.ndarray, where: Callable, truth: list) -> float:
         answers = (self.service.post(f"{self.path}/query", b) for b in self.bodies(queries, where))
         return recall([list(map(int, answer["ids"][0])) for answer in answers], truth)
 
-    def load(self, queries: np.ndarray, where: dict | None, seconds: int) -> Load:
+    def load(self, queries: np.ndarray, where: Callable, seconds: int) -> Load:
         return wrk(f"{self.service.url}{self.path}/query", self.bodies(queries, where), seconds)
 
 
@@ -85,7 +92,7 @@ class Pgvector:
         self.connection.execute(
             f"""CREATE EXTENSION vector;
             CREATE TABLE films (
-                id int PRIMARY KEY, lot int, year int, genres text[], v vector({dim}));
+                id int PRIMARY KEY, lot int, genres text[], v vector({dim}));
             ALTER TABLE films ALTER v SET STORAGE PLAIN;
             CREATE TABLE queries (id int PRIMARY KEY, v vector({dim}))"""
         )
@@ -107,7 +114,8 @@ class Pgvector:
                 "INSERT INTO queries VALUES (%s, %s)",
                 [(n, to_json(q).decode()) for n, q in enumerate(queries)],
             )
-        for index in ("hnsw (v vector_ip_ops)", "btree (lot)", "btree (year)", "gin (genres)"):
+        hnsw = f"hnsw (v vector_ip_ops) WITH (m = {LINKS}, ef_construction = {BUILD_EFFORT})"
+        for index in (hnsw, "btree (lot)", "gin (genres)"):
             self.connection.execute(f"CREATE INDEX ON films USING {index}")
         self.connection.execute("VACUUM ANALYZE")
 

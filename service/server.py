@@ -42,7 +42,7 @@ def serve(settings: ServerSettings) -> None:
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            http="feat2vec.service.http.connection:Connection",
+            http="feat2vec.service.http.shortcut:ShortcutConnection",
             ws="none",
             timeout_keep_alive=75,  # above a load balancer's usual 60 s, so that it closes first
             timeout_graceful_shutdown=20,

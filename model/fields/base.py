@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pydantic
 
-from feat2vec.model.arrays.bags import Bag
 from feat2vec.model.arrays.types import AnyArray, Ints
 from feat2vec.model.errors import BadInput, TooLarge, listed, show
 from feat2vec.model.fields.encoders import Encoder, Vocabulary
@@ -24,7 +23,7 @@ _GAPS = MISSING_MARKERS | {
 }
 _SURROGATE = re.compile("[\ud800-\udfff]")
 WEIGHTED_SUMS = ("bag", "bins", "linear", "pretrained")
-"""Extractors that are a weighted sum of embedding rows, which serving computes in NumPy."""
+"""Extractors that are a weighted sum of embedding rows, which serving computes without torch."""
 BUILT_IN_EXTRACTORS = (*WEIGHTED_SUMS, "cnn", "mlp")
 
 
@@ -171,8 +170,8 @@ class Field(Section):
     def tokens(self, value: Any) -> Sequence[Any]:
         return self.keys(value)
 
-    def spelling(self, token: str) -> Bag:
-        """The token's rows in the hash table of `spelling.py`, for an open vocabulary."""
+    def spelling(self, token: str) -> str:
+        """How an open vocabulary hashes the token: see `spelling.py`."""
         raise NotImplementedError
 
     def vocabulary(self, tokens: Sequence[str], counts: Ints, records: int) -> dict[str, Any]:

@@ -10,7 +10,6 @@ from unicodedata import is_normalized
 import orjson
 import pydantic
 
-from feat2vec.model.arrays.bags import Bag
 from feat2vec.model.errors import Ambiguous, BadInput, Feat2VecError, show
 from feat2vec.model.fields.base import (
     MISSING_MARKERS,
@@ -67,7 +66,7 @@ class Category(Textual):
     def has_open_vocabulary(self) -> bool:
         return True
 
-    def spelling(self, token: str) -> Bag:
+    def spelling(self, token: str) -> str:
         """A code such as `DSC-W120` is spelled like the same word in a text."""
         plain = _PUNCTUATION.sub("", without_accents(token)) or token
         return with_ngrams(plain) if _CODE.search(plain) else whole_token(plain)

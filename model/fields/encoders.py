@@ -3,13 +3,14 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import filterfalse, repeat
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from feat2vec.model.arrays.bags import Bag, Bags
-from feat2vec.model.arrays.types import Floats
+from feat2vec.model.arrays.types import AnyArray, Floats
 from feat2vec.model.errors import BadInput
 
 EMPTY: Bag = ((), ())
@@ -62,32 +63,33 @@ class Vocabulary(Encoder):
         self.options = state.get("options", {})
 
     def encode(self, value: Any) -> Bag:
-        return self.weighted(
-            [row for row in map(self.rows.get, self.split(value)) if row is not None]
-        )
+        """The known tokens, unweighted, as torch extractors read them."""
+        rows = [row for row in map(self.rows.get, self.split(value)) if row is not None]
+        return rows, [1.0] * len(rows)
 
-    def weighted(self, rows: list[Any]) -> Bag:
-        if self.idf is None or not rows:
-            return rows, [1.0] * len(rows)
-        weights = list(map(self.idf.__getitem__, rows))
-        length = math.hypot(*weights)
-        return rows, [weight / length for weight in weights]
+    def bags(self, values: Iterable[Any]) -> Bags:
+        return self._weighted(super().bags(values))
 
     def renumber(self, tokens: Sequence[str], parts: Iterable[Bags]) -> Iterator[Bags]:
-        """Like `encode`, for values that are already tokenised into indices of `tokens`."""
+        """Like `bags`, for values that are already tokenised into indices of `tokens`."""
         rows = np.fromiter(map(self.rows.get, tokens, repeat(-1)), np.int32, len(tokens))
-        idf = np.array(self.idf or ())
         for part in parts:
             known = Bags(rows[part.rows], part.weights, part.offsets)
-            known = known.keep(known.rows >= 0)
-            if self.idf:
-                weights, bag_indices = idf[known.rows], known.bag_indices
-                weights /= np.sqrt(np.bincount(bag_indices, weights**2))[bag_indices]
-                known = Bags(known.rows, weights.astype(np.float32), known.offsets)
-            yield known
+            yield self._weighted(known.keep(known.rows >= 0))
+
+    @cached_property
+    def _idf_array(self) -> AnyArray:
+        return np.array(self.idf)
+
+    def _weighted(self, bags: Bags) -> Bags:
+        if not self.idf:
+            return bags
+        weights, bag_indices = self._idf_array[bags.rows], bags.bag_indices
+        weights /= np.sqrt(np.bincount(bag_indices, weights**2))[bag_indices]
+        return Bags(bags.rows, weights.astype(np.float32), bags.offsets)
 
     def unknown(self, value: Any) -> list[str]:
-        return list(filterfalse(self.rows.__contains__, self._reported(value)))
+        return [token for token in self._reported(value) if token not in self.rows]
 
 
 class Bins(Encoder):

@@ -8,13 +8,12 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pydantic
 
-from feat2vec.model.arrays.bags import Bag
 from feat2vec.model.arrays.types import Ints
 from feat2vec.model.fields.base import clean_text
 from feat2vec.model.fields.category import Textual
-from feat2vec.model.fields.encoders import EMPTY, Components, Encoder, Vocabulary
+from feat2vec.model.fields.encoders import Components, Encoder, Vocabulary
 from feat2vec.model.fields.markup import without_markup
-from feat2vec.model.fields.spelling import with_ngrams
+from feat2vec.model.fields.spelling import NO_SPELLING, with_ngrams
 from feat2vec.model.fields.unicode import normalize
 from feat2vec.model.fields.words import tagged_words, without_accents, words
 
@@ -108,8 +107,8 @@ class Text(Textual):
             found += [*map(" ".join, pairwise(found)), *map("^ {}".format, found[:LEADING_WORDS])]
         return list(dict.fromkeys(found))
 
-    def spelling(self, token: str) -> Bag:
-        return EMPTY if " " in token else with_ngrams(token)  # a bigram's words count already
+    def spelling(self, token: str) -> str:
+        return NO_SPELLING if " " in token else with_ngrams(token)  # a bigram's words count already
 
     def vocabulary(self, tokens: Sequence[str], counts: Ints, records: int) -> dict[str, Any]:
         # A bigram that occurs only once would just overfit its record.

@@ -1,10 +1,10 @@
-"""One table's trained model: encodes its records and embeds them, in NumPy where it can."""
+"""One table's trained model: encodes its records and embeds them, without torch where it can."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,10 +18,13 @@ from feat2vec.model.fields.category import Category
 from feat2vec.model.fields.encoders import Vocabulary
 from feat2vec.model.inference.backbones import Backbone
 from feat2vec.model.inference.batching import Batcher
-from feat2vec.model.inference.open_vocabulary import OpenVocabulary
-from feat2vec.model.inference.pooling import pool, unit
+from feat2vec.model.inference.lookup import Lookup
+from feat2vec.model.inference.pooling import unit
 from feat2vec.model.records import Record
 from feat2vec.model.schema import Table
+
+if TYPE_CHECKING:
+    from feat2vec.model.inference.row_sums import RowSums
 
 StoredVectors = Callable[[str, Sequence[str | None]], Floats]
 """Looks up stored vectors by table and ids, with zeros for unknown ids. Used for `ref` fields."""
@@ -79,29 +82,22 @@ class TableModel:
         self.names = [*encoders, *table.refs, *[str(table.id)] * self.uses_history]
         sizes = {name: encoders[name].size for name in encoders if name not in self.parameters}
         self._starts = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
-        self._closed = {name: encoders[name].encode for name in sizes}
-        self._open = self._closed | {
-            name: self._open_vocabulary(name, sum(sizes.values())).encode
-            for name in self.unknown_scales
-        }
         self._positions = {name: position for position, name in enumerate(self.names)}
-        self._first_rows = np.array([self._starts.get(name, 0) for name in self.names], np.int64)
         self._named = {name for name in encoders if isinstance(encoders[name], Vocabulary)}
         self._named -= {table.id, *self.encoding.backbones}
-        self._one_hot = np.eye(len(self.names), dtype=np.float32)
-        self._weights = np.array([[self.field_weights[name]] for name in self.names], np.float32)
-        self._slack = np.array([[self.slack.get(name, 0)] for name in self.names], np.float32)
+        self._weights = np.array([self.field_weights[name] for name in self.names], np.float32)
+        self._slack = np.array([self.slack.get(name, 0) for name in self.names], np.float32)
+        # A field with a torch extractor has no rows here, but its unknown tokens have.
+        self._summed = {n: e for n, e in encoders.items() if n in sizes or n in self.unknown_scales}
+        spelled = {name: self.encoding.fields[name] for name in self.unknown_scales}
+        self._open = Lookup(self._summed, spelled, only_unknown=set(self.parameters))
+        self._closed = Lookup(self._summed, {}, only_unknown=set(self.parameters))
 
-    def _open_vocabulary(self, name: str, first_hash_row: int) -> OpenVocabulary:
-        vocabulary = self.encoding.encoders[name]
-        assert isinstance(vocabulary, Vocabulary)
-        return OpenVocabulary(
-            self.encoding.fields[name],
-            vocabulary,
-            first_hash_row - self._starts.get(name, 0),
-            self.unknown_scales[name],
-            with_known=name in self._starts,
-        )
+    @cached_property
+    def row_sums(self) -> "RowSums":
+        from feat2vec.model.inference.row_sums import RowSums
+
+        return RowSums(self.embeddings, self.names, self._summed, self._starts, self.unknown_scales)
 
     @cached_property
     def networks(self) -> dict[str, Batcher[Bag]]:
@@ -132,7 +128,7 @@ class TableModel:
         for name in factors.keys() - self.field_weights.keys():
             problem = f"{show(name)} is not embedded; these are: {listed(self.names)}"
             raise BadInput(f"field_weights: {problem}", name)
-        return np.array([[factors.get(n, 1)] for n in self.names], np.float32)
+        return np.array([factors.get(name, 1) for name in self.names], np.float32)
 
     def embed(
         self,
@@ -147,10 +143,10 @@ class TableModel:
         """
         vectors = np.zeros((len(records), self.dim), np.float32)
         for part in slices(len(records), 128):
-            fields = self.field_vectors(records[part], remember, stored)
+            fields = self._field_vectors(records[part], remember, stored)
             if histories is not None:
-                fields[-1] = histories[part]
-            vectors[part] = pool(fields, self._weights[:, None], self._slack[:, None])[0]
+                fields[:, -1] = histories[part]
+            vectors[part] = self.row_sums.pool(fields, self._weights, self._slack)
         return vectors
 
     def embed_with_shares(
@@ -158,18 +154,17 @@ class TableModel:
         record: Record,
         factors: Mapping[str, float] | None = None,
         stored: StoredVectors | None = None,
-        with_shares: bool = True,
         history: Floats | None = None,
-    ) -> tuple[Floats, Floats | None]:
+    ) -> tuple[Floats, Floats]:
         """One record's vector, as `embed` gives it, and a row for each field's share of it.
 
-        `factors` multiply the field weights. `with_shares=False` skips computing the shares.
+        `factors` multiply the field weights.
         """
-        fields = self.field_vectors([record], stored=stored)[:, 0]
+        fields = self._field_vectors([record], False, stored)
         if history is not None:
-            fields[-1] = history
+            fields[0, -1] = history
         weights = self._weights * self._factors(factors) if factors else self._weights
-        return pool(fields, weights, self._slack, with_shares)
+        return self.row_sums.pool(fields, weights, self._slack)[0], fields[0]
 
     def field_vectors(
         self,
@@ -179,44 +174,29 @@ class TableModel:
         known_only: bool = False,
     ) -> Floats:
         """Shaped (fields, records, dim), with zeros for what is missing."""
-        encoding = self.encoding
+        return self._field_vectors(records, remember, stored, known_only).swapaxes(0, 1)
+
+    def _field_vectors(
+        self,
+        records: Sequence[Record],
+        remember: bool,
+        stored: StoredVectors | None,
+        known_only: bool = False,
+    ) -> Floats:
+        """Shaped (records, fields, dim)."""
+        encoding, positions = self.encoding, self._positions
         for name in encoding.backbones:
             features = encoding.inputs(name, [record.get(name) for record in records], remember)
             records = [record | {name: each} for record, each in zip(records, features)]
-        vectors = self._weighted_sums(records, self._closed if known_only else self._open)
+        lookup = self._closed if known_only else self._open
+        vectors = self.row_sums(lookup(records), len(records))
         for name, network in self.networks.items():
             bags = encoding.encoders[name].encode_all([record.get(name) for record in records])
-            vectors[self._positions[name]] += network(bags)
+            vectors[:, positions[name]] += network(bags)
         if stored is not None:
             for name, target in encoding.table.refs.items():
-                vectors[self._positions[name]] = stored(target, [r.get(name) for r in records])
+                vectors[:, positions[name]] = stored(target, [r.get(name) for r in records])
         return vectors
-
-    def _weighted_sums(
-        self, records: Sequence[Record], encoders: Mapping[str, Callable[[Any], Bag]]
-    ) -> Floats:
-        """One matrix product for each record, so that rounding does not depend on the batch."""
-        rows: list[int] = []
-        weights: list[float] = []
-        fields: list[int] = []
-        ends = []
-        for record in records:
-            for name, encode in encoders.items():
-                if (value := record.get(name)) is not None:
-                    bag_rows, bag_weights = encode(value)
-                    rows += bag_rows
-                    weights += bag_weights
-                    fields += [self._positions[name]] * len(bag_rows)
-            ends.append(len(rows))
-        numbers = np.array([fields, rows], np.int64)
-        mixer = self._one_hot.take(numbers[0], axis=0)
-        mixer *= np.array(weights, np.float32)[:, None]
-        table_rows = numbers[1] + self._first_rows.take(numbers[0])
-        vectors, start = np.empty((len(records), len(self.names), self.dim), np.float32), 0
-        for at, end in enumerate(ends):
-            mixer[start:end].T.dot(self.embeddings.take(table_rows[start:end], axis=0), vectors[at])
-            start = end
-        return vectors.swapaxes(0, 1)
 
     def unknown(self, record: Record) -> dict[str, list[str]]:
         """The record's out-of-vocabulary values, by field. A new id is not reported."""

@@ -6,8 +6,9 @@ import torch
 from feat2vec.model.arrays.bags import Bags
 from feat2vec.model.arrays.disk import slices
 from feat2vec.model.extractors.cnn import Cnn
-from feat2vec.model.extractors.sums import INIT_STD, Linear, RowSum, weighted_sums
+from feat2vec.model.extractors.sums import INIT_STD, Linear, RowSum
 from feat2vec.model.fields.spelling import hash_table
+from feat2vec.model.inference.hashing import spelled_vectors
 from feat2vec.model.inference.pooling import unit
 from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.towers import Tower
@@ -39,7 +40,7 @@ CNN_LR_SCALE = 4.0
 @torch.no_grad()
 def init_for_likeness(tower: Tower, data: Encoded, is_nce: bool) -> LrScales:
     """Tokens start from their spelling, and dense inputs from their principal axes."""
-    scales, table = {}, torch.from_numpy(hash_table(tower.dim))
+    scales, table = {}, hash_table(tower.dim)
     for name, field in data.table.embedded.items():
         extractor = tower.extractors[name]
         if isinstance(extractor, Linear):
@@ -48,8 +49,8 @@ def init_for_likeness(tower: Tower, data: Encoded, is_nce: bool) -> LrScales:
             if field.has_open_vocabulary:
                 tokens = tower.encoding.encoders[name].entities
                 for part in slices(len(tokens), 1 << 16):
-                    spellings = Bags.of(map(field.spelling, tokens[part]))
-                    extractor.rows[part] = weighted_sums(table, spellings) * _start_length(tower)
+                    spelled = spelled_vectors([*map(field.spelling, tokens[part])], table)
+                    extractor.rows[part] = torch.from_numpy(spelled) * _start_length(tower)
             if is_nce:
                 extractor.rows.mul_(NCE_INIT_SCALE)
             elif field.is_bag_of_words and field.has_open_vocabulary:

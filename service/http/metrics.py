@@ -3,9 +3,10 @@
 import os
 import time
 from collections import Counter as Tally
+from collections import deque
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
@@ -15,9 +16,11 @@ from feat2vec.service.index.follower import Follower
 
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5)
 
+Item = TypeVar("Item")
+
 
 class Metrics:
-    """Requests update plain counters; `flush` copies them to the slower Prometheus client."""
+    """Requests only append to queues, from any thread. `flush` feeds the Prometheus client."""
 
     def __init__(self) -> None:
         own: dict[str, Any] = {"namespace": "feat2vec", "registry": None}
@@ -29,7 +32,7 @@ class Metrics:
             buckets=_BUCKETS,
             **own,
         )
-        self.latency = cache(seconds.labels)
+        self._latency = cache(seconds.labels)
         self._values = Counter("values", "Field values in queries", ["table", "field"], **own)
         self._unknown = Counter(
             "unknown_values",
@@ -45,14 +48,19 @@ class Metrics:
         )
         self._backlog = Gauge("index_backlog", "Changes that await compaction", **worst)
         self._age = Gauge("model_age_seconds", "Since the served model was trained", **worst)
-        self._counts: Tally[tuple[str, tuple[str, ...], tuple[str, ...]]] = Tally()
+        self._requests: deque[tuple[str, str, int, float]] = deque()
+        self._records: deque[tuple[str, tuple[str, ...], tuple[str, ...]]] = deque()
+
+    def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
+        self._requests.append((method, route, status, seconds))
 
     def count_values(self, table: str, record: Record, unknown: dict[str, list[str]]) -> None:
-        self._counts[table, tuple(record), tuple(unknown)] += 1
+        self._records.append((table, tuple(record), tuple(unknown)))
 
     def flush(self, follower: Follower) -> None:
-        counts, self._counts = self._counts, Tally()
-        for (table, seen, missed), count in counts.items():
+        for method, route, status, seconds in _drained(self._requests):
+            self._latency(method, route, status).observe(seconds)
+        for (table, seen, missed), count in Tally(_drained(self._records)).items():
             for field in seen:
                 self._values.labels(table, field).inc(count)
                 self._unknown.labels(table, field).inc(count * (field in missed))
@@ -61,6 +69,10 @@ class Metrics:
             self._lag.set(time.monotonic() - follower.current_at)
             self._backlog.set(snapshot.backlog)
             self._age.set(time.time() - snapshot.model.created)
+
+
+def _drained(queue: deque[Item]) -> list[Item]:
+    return [queue.popleft() for _ in range(len(queue))]
 
 
 def exposition() -> bytes:

@@ -7,13 +7,14 @@ import secrets
 from collections.abc import Awaitable
 from time import perf_counter
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from feat2vec.model.errors import Feat2VecError
 from feat2vec.service.http.access import Access
 from feat2vec.service.http.errors import error_response
-from feat2vec.service.http.routing import HotRoute
+from feat2vec.service.http.hot_routes import HotRoute
+from feat2vec.service.http.routing import read_body
 from feat2vec.service.http.worker import Worker
 from feat2vec.service.logs import AccessLog
 from feat2vec.service.settings import ServerSettings
@@ -31,18 +32,14 @@ class RequestMiddleware:
         self._access = Access(settings)
         prefix = secrets.token_hex(6).encode()
         self._new_ids = (b"%s-%x" % (prefix, number) for number in itertools.count())
-        self._hot_routes = {
-            route.path: route for route in app.routes if isinstance(route, HotRoute)
-        }
+        self.hot_routes = {route.path: route for route in app.routes if isinstance(route, HotRoute)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         started, status = perf_counter(), 0
         method, headers = scope["method"], dict(scope["headers"])
-        request_id = headers.get(b"x-request-id")
-        if request_id is None or not _REQUEST_ID.fullmatch(request_id):
-            request_id = next(self._new_ids)
+        request_id = self._request_id(headers)
 
         def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
@@ -54,9 +51,10 @@ class RequestMiddleware:
         scope["worker"], scope["header"] = self._worker, headers
         try:
             self._access.check(method, scope["path"], headers)
-            if method == "POST" and (route := self._hot_routes.get(scope["path"])):
+            if method == "POST" and (route := self.hot_routes.get(scope["path"])):
                 scope["route"] = route
-                await route.run(scope, receive, send_with_id)
+                content = await route.answer(self._worker, await read_body(scope, receive))
+                await Response(content, media_type="application/json")(scope, receive, send_with_id)
             else:
                 await self._app(scope, receive, send_with_id)
         except Exception as error:
@@ -65,10 +63,33 @@ class RequestMiddleware:
                 logging.getLogger("feat2vec").exception("a request failed", extra=extra)
             if not status:
                 await error_response(error)(scope, receive, send_with_id)
-        seconds = perf_counter() - started
         path = scope["route"].path_format if "route" in scope else "other"
-        method = method if method in _METHODS else "other"
-        self._worker.metrics.latency(method, path, status).observe(seconds)
+        return self._record(
+            request_id, method if method in _METHODS else "other", path, status, started
+        )
+
+    def answer_at_once(
+        self, route: HotRoute, headers: dict[bytes, bytes], body: bytes
+    ) -> tuple[bytes, bytes] | None:
+        """The request's id and its answer, without ASGI. None if it fails or would have to wait:
+        it is then to be passed to the application, which loses nothing as the route only reads."""
+        started = perf_counter()
+        try:
+            self._access.check("POST", route.path, headers)
+            content = route.answer_at_once(self._worker, body)
+        except Exception:
+            return None
+        if content is None:
+            return None
+        self._record(request_id := self._request_id(headers), "POST", route.path, 200, started)
+        return request_id, content
+
+    def _request_id(self, headers: dict[bytes, bytes]) -> bytes:
+        given = headers.get(b"x-request-id")
+        return given if given and _REQUEST_ID.fullmatch(given) else next(self._new_ids)
+
+    def _record(self, request_id: bytes, method: str, path: str, status: int, start: float) -> None:
+        seconds = perf_counter() - start
+        self._worker.metrics.count_request(method, path, status, seconds)
         if self._log:
             self._log.add(request_id.decode(), method, path, status, seconds)
-        return None

@@ -1,25 +1,18 @@
-"""Route classes, and the reading and writing of JSON bodies within the size limits.
-
-Use `ApiRoute`, an ordinary FastAPI route, for new endpoints. `HotRoute` bypasses FastAPI for the
-few endpoints on which its overhead would cost as much as the work itself.
-"""
+"""The ordinary route class, and the reading and writing of JSON bodies within the size limits."""
 
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
 
 import numpy as np
 import orjson
-import pydantic
 from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
 from starlette.datastructures import MutableHeaders
 from starlette.types import Receive, Scope, Send
 
-from feat2vec.model.errors import BadInput, TooLarge, first_problem, show
+from feat2vec.model.errors import BadInput, TooLarge, show
 from feat2vec.model.limits import LIMITS
 from feat2vec.service.http.worker import Worker
-
-MAX_INLINE_BODY_BYTES = 16 << 10
 
 
 async def _current_worker(request: Request) -> Worker:
@@ -44,7 +37,7 @@ class ApiRoute(APIRoute):
 
         async def with_parsed_body(request: Request) -> Response:
             # Read first, as FastAPI turns any error raised during its own reading into a 400.
-            body = await _read_body(request.scope, request.receive)
+            body = await read_body(request.scope, request.receive)
             MutableHeaders(scope=request.scope)["content-type"] = "application/json"
             return await handler(_ParsedRequest(request, body))
 
@@ -54,53 +47,13 @@ class ApiRoute(APIRoute):
 class _ParsedRequest(Request):
     def __init__(self, request: Request, body: bytes) -> None:
         super().__init__(request.scope, request.receive)
-        self._raw, self._parsed = body, _parse_json(body)
+        self._raw, self._parsed = body, parse_json(body)
 
     async def body(self) -> bytes:
         return self._raw
 
     async def json(self) -> Any:
         return self._parsed
-
-
-class HotRequest(Request):
-    """The request of a `HotRoute`, which has no `Depends` to get the worker from."""
-
-    @property
-    def worker(self) -> Worker:
-        worker: Worker = self.scope["worker"]
-        return worker
-
-    @property
-    def is_small(self) -> bool:
-        """Whether the body is small enough to be processed on the event loop."""
-        return bool(self.scope["body_size"] <= MAX_INLINE_BODY_BYTES)
-
-
-class HotRoute(APIRoute):
-    """A POST route that `RequestMiddleware` runs directly; FastAPI only documents it.
-
-    The endpoint must be `(request: HotRequest, body: SomeModel)` and return a dict.
-    """
-
-    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
-        super().__init__(path, endpoint, **options)
-        parameters = endpoint.__annotations__.keys() - {"return"}
-        if parameters != {"request", "body"} or self.dependencies or self.methods != {"POST"}:
-            raise TypeError(f"{path}: a HotRoute is a POST that takes only `request` and `body`")
-        self._body_type: type[pydantic.BaseModel] = endpoint.__annotations__["body"]
-
-    async def run(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            body = self._body_type.model_validate(_parse_json(await _read_body(scope, receive)))
-        except pydantic.ValidationError as error:
-            raise first_problem(error) from None
-        answer = await self.endpoint(request=HotRequest(scope), body=body)
-        content = serialise(answer)
-        length = b"%d" % len(content)
-        headers = [(b"content-type", b"application/json"), (b"content-length", length)]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        await send({"type": "http.response.body", "body": content})
 
 
 def json_response(answer: Any) -> Response:
@@ -117,7 +70,7 @@ def serialise(answer: Any, room: int = LIMITS.answer_bytes) -> bytes:
     return content
 
 
-async def _read_body(scope: Scope, receive: Receive) -> bytes:
+async def read_body(scope: Scope, receive: Receive) -> bytes:
     chunks, size = [], 0
     declared = int(scope["header"].get(b"content-length", 0))
     while max(size, declared) <= LIMITS.body_bytes:
@@ -127,7 +80,6 @@ async def _read_body(scope: Scope, receive: Receive) -> bytes:
         chunks.append(message.get("body", b""))
         size += len(chunks[-1])
         if not message.get("more_body") and size <= LIMITS.body_bytes:
-            scope["body_size"] = size
             return b"".join(chunks)
     raise TooLarge(f"the body is larger than {LIMITS.body_bytes >> 20} MiB")
 
@@ -144,7 +96,7 @@ def _check_value_counts(body: bytes) -> None:
             raise TooLarge(f"the body holds more than {LIMITS.body_keys:,} keys, lists and objects")
 
 
-def _parse_json(body: bytes) -> Any:
+def parse_json(body: bytes) -> Any:
     if len(body) > LIMITS.body_keys:
         _check_value_counts(body)
     try:

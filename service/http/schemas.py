@@ -1,11 +1,12 @@
 """Request and response models. Responses are built as dicts; their models only feed OpenAPI."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from feat2vec.model.limits import LIMITS
-from feat2vec.query import Query, RawRecord, RecommendQuery, VersionedRequest
+from feat2vec.query import Query, RankingKeys, RawRecord, RecommendQuery, VersionedRequest
 
 _FILM = {"title": "Toy Story", "year": 1995, "genres": ["Animation", "Comedy"]}
 
@@ -21,7 +22,15 @@ class Similar(Query):
     )
 
 
-class Batch(VersionedRequest):
+class _Batch(VersionedRequest):
+    queries: Sequence[RankingKeys]
+
+    @property
+    def awaited_revision(self) -> int:
+        return max((query.awaited_revision for query in self.queries), default=0)
+
+
+class Batch(_Batch):
     model_config = _examples({"queries": [{"table": "movies", "id": "1"}]})
     queries: list[Query] = Field(max_length=LIMITS.queries)
 
@@ -30,7 +39,7 @@ class Recommend(RecommendQuery):
     model_config = _examples({"user": "7", "k": 5}, {"history": ["1", "3114"]})
 
 
-class RecommendBatch(VersionedRequest):
+class RecommendBatch(_Batch):
     model_config = _examples({"queries": [{"user": "7"}, {"history": ["1"]}]})
     queries: list[RecommendQuery] = Field(max_length=LIMITS.queries)
 

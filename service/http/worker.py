@@ -82,7 +82,16 @@ class Worker:
         """Runs work that reads the database, and so need not wait behind writes."""
         return await self._read_pool.run(job, *arguments)
 
-    async def snapshot(self, model: str | None = None, min_revision: int | None = None) -> Snapshot:
+    def ready_snapshot(self, model: str | None = None, min_revision: int = 0) -> Snapshot | None:
+        """What `snapshot` would return without waiting, if anything."""
+        position = self._feed.position
+        if position < self._shared_revision.acknowledged() or revision_of(position) < min_revision:
+            return None
+        if (snapshot := self._feed.snapshot) is not None:
+            snapshot.expect(model)
+        return snapshot
+
+    async def snapshot(self, model: str | None = None, min_revision: int = 0) -> Snapshot:
         """A snapshot with every write acknowledged on this host."""
         feed = self._feed
         if feed.snapshot is None:

@@ -1,13 +1,11 @@
-"""Nearest-neighbour search over fixed vectors: brute force for few, FAISS for many.
+"""Nearest-neighbour search over fixed vectors, by the cheapest of a scan, HNSW and IVF.
 
-FAISS finds candidates from quantised vectors by the cheapest of HNSW, IVF and a full scan. The
-candidates are then rescored with the full-precision vectors.
+Each finds candidates among quantised vectors, which are then scored in full precision. A scan is
+exact, as it keeps every row that quantisation could have misplaced.
 """
 
 import sys
 import threading
-from collections import Counter
-from collections.abc import Callable
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -15,28 +13,25 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import orjson
 
+from feat2vec.model.arrays.files import map_arrays
 from feat2vec.model.arrays.types import Floats, Ints, Mask
 
 MAX_EXACT_ROWS = 10_000
-"""Up to this many vectors, no FAISS index is built and search is brute force."""
-MAX_EXACT_SELECTION = 600
-"""A filter that passes at most this many rows is searched by brute force."""
-HNSW_COST_PER_EF = 150
+"""Up to this many vectors, neither HNSW nor IVF is built."""
+MIN_QUANTISED_SCAN = 200
+"""Fewer rows than this, and eight for each result, are scored in full precision at once."""
+HNSW_COST_PER_EF = 50
 """Cost of one unit of HNSW's efSearch, in rows scanned."""
-IVF_FIXED_COST = 6000
-"""Fixed cost of an IVF search, in rows scanned."""
+IVF_FIXED_COST, IVF_COST_PER_ROW, IVF_COST_PER_CANDIDATE = 1500, 0.35, 20
+"""Costs of an IVF search, in rows scanned."""
 IVF_OVERSAMPLING = 3
 """IVF fetches this many times the candidates, as its 4-bit codes are coarser than HNSW's 8."""
-MAX_SUBINDEX_BYTES = 8 << 20
-"""Size limit of the 8-bit index that is cached for the rows of one recurring filter."""
 
 SearchMode = Literal["in_distribution", "out_of_distribution", "exact"]
 """`in_distribution` queries resemble the indexed vectors (a whole record of the same table).
 `out_of_distribution` ones (a partial record, a user) need a higher nprobe and cannot use HNSW."""
-Candidates = tuple[Ints, Floats]
-"""Rows, best first, and their approximate scores from the quantised vectors."""
-Visible = Callable[[Ints], Mask]
-"""Maps rows to a mask of those that may be returned (not deleted, not excluded)."""
+Ranked = tuple[Ints, Floats]
+"""Rows, best first, and their scores."""
 
 _thread = threading.local()
 
@@ -66,174 +61,156 @@ class SearchParams(NamedTuple):
 
 
 class Selection:
-    """The rows that pass a filter, with cached structures for searching only those."""
+    """The rows that pass a filter."""
 
     def __init__(self, mask: Mask) -> None:
         self.mask = mask
         self.count = int(np.count_nonzero(mask))
-        self.scans: Counter[Index] = Counter()
-        self.subindexes: dict[Index, Any] = {}
 
     @cached_property
     def rows(self) -> Ints:
-        return np.flatnonzero(self.mask)
+        return self.mask.nonzero()[0]
 
-    @cached_property
-    def selector(self) -> Any:
-        return _faiss().IDSelectorBitmap(np.packbits(self.mask, bitorder="little"))
+
+class Visible(NamedTuple):
+    """Which rows a search may return: the `rankable` ones whose id's hash is not `excluded`."""
+
+    rankable: Mask
+    id_hashes: Ints
+    excluded: Ints
+    """Sorted."""
 
 
 class Index:
-    """Searches `vectors`, through the FAISS files beside `path` if there are any. With a
-    `rotation`, IVF holds the vectors multiplied by it."""
+    """Searches `vectors`, through the files beside `path` if there are any. With a `rotation`, IVF
+    holds the vectors multiplied by it."""
 
     def __init__(
         self, vectors: Floats, path: Path | None = None, rotation: Floats | None = None
     ) -> None:
-        self.vectors, self._rotation = vectors, rotation
+        from feat2vec.service.index import quantised, scoring
+
+        self.vectors, self._rotation, self._scoring = vectors, rotation, scoring
+        self._codes: quantised.Codes | None = None
+        self._graph: quantised.Graph | None = None
         self._ivf: Any = None
-        self._hnsw: Any = None
-        if path is not None and path.with_suffix(".lists").exists() and _may_load_faiss():
-            faiss = _faiss()
+        if path is None or len(vectors) < MIN_QUANTISED_SCAN:
+            return
+        if path.with_suffix(".codes").exists():
+            self._codes = quantised.Codes(**map_arrays(path.with_suffix(".codes")))
+        else:
+            self._codes = quantised.Codes.of(vectors)
+        if path.with_suffix(".lists").exists() and _may_load_faiss():
             self._params = SearchParams.load(path.with_suffix(".json"))
-            self._ivf = faiss.read_index(str(path.with_suffix(".lists")))
+            self._ivf = _faiss().read_index(str(path.with_suffix(".lists")))
             self._nlist = self._ivf.nlist
-            if self._params.ef_search is not None:
-                self._hnsw = faiss.read_index(
-                    str(path.with_suffix(".graph")), faiss.IO_FLAG_MMAP_IFC
-                )
+            if path.with_suffix(".hnsw").exists():
+                self._graph = quantised.Graph(**map_arrays(path.with_suffix(".hnsw")))
 
     @property
     def is_approximate(self) -> bool:
         return self._ivf is not None
 
+    @cached_property
+    def _all_rows(self) -> Ints:
+        return np.arange(len(self.vectors))
+
+    def scores(self, rows: Ints, query: Floats) -> Floats:
+        return self._scoring.inner_products(self.vectors, rows, query)
+
+    def best(self, rows: Ints, scores: Floats, k: int, visible: Visible) -> Ranked:
+        """The best k of these rows, with ties by row."""
+        return self._scoring.best(rows, scores, k, *visible)
+
     def top(
         self,
         query: Floats,
         k: int,
-        selection: Selection | None = None,
-        visible: Visible | None = None,
-        expected_hidden: int = 0,
+        selection: Selection | None,
+        visible: Visible,
         mode: SearchMode = "out_of_distribution",
-    ) -> tuple[Ints, Floats]:
-        """The best k rows and their scores, best first and ties by row. `expected_hidden` estimates
-        how many top rows `visible` will reject, so that enough are fetched at once."""
-        count = len(self.vectors) if selection is None else selection.count
-        candidates = k + k // 4 + 3 + expected_hidden
-        while (
-            self._ivf is not None
-            and mode != "exact"
-            and count > max(MAX_EXACT_SELECTION, 8 * candidates)
-        ):
-            found = self._search_then_filter(query, candidates, selection, mode)
-            rows, approximate = found or self._scan(query, candidates, selection)
-            scores = np.vecdot(self.vectors.take(rows, axis=0), query)
-            bound = _unseen_score_bound(scores, approximate) if len(rows) > k else np.inf
-            if visible is not None:
-                rows, scores = rows[shown := visible(rows)], scores[shown]
-            best = np.lexsort((rows, -scores))[:k]
-            if len(best) == k and scores[best[-1]] > bound:
-                return rows[best], scores[best]
+    ) -> Ranked:
+        """About the best k rows, with ties by row."""
+        candidates = k + k // 4 + 3 + len(visible.excluded)
+        while self._ivf is not None and mode != "exact":
+            if (found := self._search_then_filter(query, candidates, selection, mode)) is None:
+                break
+            scores = self.scores(found[0], query)
+            rows, top_scores = self.best(found[0], scores, k, visible)
+            if len(rows) == k and top_scores[-1] > self._scoring.unseen_score_bound(
+                scores, found[1]
+            ):
+                return rows, top_scores
             candidates *= 4
-        rows, scores = self.exact_candidates(query, k, selection, visible, expected_hidden)
-        order = np.argsort(-scores, kind="stable")[:k]
-        return rows[order], scores[order]
+        return self.scan(query, k, selection, visible)
 
-    def exact_candidates(
+    def scan(
         self,
         query: Floats,
         k: int,
         selection: Selection | None,
-        visible: Visible | None,
-        expected_hidden: int = 0,
+        visible: Visible,
         bonus: Floats | None = None,
-    ) -> tuple[Ints, Floats]:
-        """By brute force, at least the best k rows and all that tie with the k-th, in the order of
-        rows. `bonus` is added to each row's score."""
-        chosen = slice(None) if selection is None else selection.rows
-        if selection is not None and selection.count * 4 < len(self.vectors):
-            scores = np.vecdot(self.vectors.take(selection.rows, axis=0), query)
-        else:
-            scores = np.vecdot(self.vectors, query)[chosen]
-        if bonus is not None:
-            scores += bonus[chosen]
-        count = k + expected_hidden
-        while True:
-            best = best_with_ties(scores, count)
-            rows = best if selection is None else selection.rows[best]
-            if visible is not None:
-                rows, best = rows[shown := visible(rows)], best[shown]
-            if len(rows) >= k or count >= len(scores):
-                return rows, scores[best]
-            count *= 8
+    ) -> Ranked:
+        """Exactly the best k rows, with ties by row. `bonus` is added to each row's score."""
+        rows = self._all_rows if selection is None else selection.rows
+        if self._codes and len(rows) > MIN_QUANTISED_SCAN + 8 * k:
+            approximate, error = self._codes.scan(rows, query)
+            if bonus is not None:
+                approximate += bonus[rows]
+            if len(leading := self.best(rows, approximate, k, visible)[1]) == k:
+                kth = float(leading[-1])
+                rows = rows[approximate >= kth - 2 * error - 1e-5 * (1 + abs(kth))]
+        scores = self.scores(rows, query)
+        return self.best(rows, scores if bonus is None else scores + bonus[rows], k, visible)
 
     def _search_then_filter(
         self, query: Floats, candidates: int, selection: Selection | None, mode: SearchMode
-    ) -> Candidates | None:
+    ) -> Ranked | None:
         """Searches HNSW or IVF, then applies the filter. Returns None if a scan is cheaper, or if
         too few candidates pass: the filter's rows then lie far from the query, and recall would be
-        low."""
+        low. The scores are approximate."""
         params, total = self._params, len(self.vectors)
-        fetched = (
-            candidates if selection is None else int(1.25 * candidates * total / selection.count)
-        )
+        scan_cost = total if selection is None else selection.count
+        if scan_cost <= 8 * candidates:
+            return None
+        fetched = candidates if selection is None else int(1.25 * candidates * total / scan_cost)
         # The parameters were tuned for about 15 candidates; more need a wider search.
         growth = max(fetched / 15, 1) ** 0.5
         is_typical = mode == "in_distribution"
         nprobe = params.nprobe_in_distribution if is_typical else params.nprobe_out_of_distribution
         nprobe = int(nprobe * growth)
-        ivf_cost = IVF_FIXED_COST + total * nprobe / self._nlist + 60 * fetched
-        scan_cost = (
-            selection.count
-            if selection and self._fits_subindex(selection)
-            else IVF_FIXED_COST + total
-        )
+        ivf_cost = IVF_FIXED_COST + IVF_COST_PER_CANDIDATE * fetched
+        ivf_cost += int(IVF_COST_PER_ROW * total * nprobe / self._nlist)
         ef_search = max((tuned := params.ef_search or 0) + fetched - 15, int(tuned * growth))
-        hnsw_cost = ef_search * HNSW_COST_PER_EF if self._hnsw and is_typical else np.inf
-        if hnsw_cost < min(ivf_cost, scan_cost):
-            rows, approximate = _search(self._hnsw, query, fetched, hnsw_parameters(ef_search))
+        is_quickest = is_typical and ef_search * HNSW_COST_PER_EF < min(ivf_cost, scan_cost)
+        if self._graph and self._codes and is_quickest:
+            rows, approximate = self._graph.search(self._codes, query, ef_search)
         elif ivf_cost < scan_cost:
-            rows, approximate = self._search_ivf(query, fetched, _ivf_parameters(nprobe))
+            rows, approximate = self._search_ivf(query, fetched, nprobe)
             if params.nprobe_remote and approximate[0] < params.remote_score:
-                wider = _ivf_parameters(int(params.nprobe_remote * growth))
+                wider = int(params.nprobe_remote * growth)
                 rows, approximate = self._search_ivf(query, fetched, wider)
+            if rows[-1] < 0:
+                return None
             candidates *= IVF_OVERSAMPLING
         else:
             return None
-        if rows[-1] < 0:
-            return None
-        if selection is not None:
-            passing = selection.mask[rows].nonzero()[0][:candidates]
-            rows, approximate = rows[passing], approximate[passing]
+        kept = (
+            slice(candidates)
+            if selection is None
+            else selection.mask[rows].nonzero()[0][:candidates]
+        )
+        rows, approximate = rows[kept], approximate[kept]
         return (rows, approximate) if len(rows) == candidates else None
 
-    def _scan(self, query: Floats, candidates: int, selection: Selection | None) -> Candidates:
-        """Scores the quantised vector of every selected row."""
-        faiss = _faiss()
-        if selection is not None:
-            selection.scans[self] += 1
-            # A filter that is used twice is likely to recur, so give its rows their own index.
-            if selection.scans[self] == 2 and self._fits_subindex(selection):
-                vectors = _padded(self.vectors.take(selection.rows, axis=0))
-                subindex = faiss.index_factory(vectors.shape[1], "SQ8", faiss.METRIC_INNER_PRODUCT)
-                subindex.train(vectors)
-                subindex.add(vectors)
-                selection.subindexes[self] = subindex
-            if self in selection.subindexes:
-                rows, approximate = _search(selection.subindexes[self], _padded(query), candidates)
-                return selection.rows[rows], approximate
-        all_lists = faiss.SearchParametersIVF(
-            nprobe=self._nlist, sel=selection and selection.selector
-        )
-        rows, approximate = self._search_ivf(query, candidates, all_lists)
-        return rows[rows >= 0], approximate[rows >= 0]
-
-    def _search_ivf(self, query: Floats, candidates: int, parameters: Any) -> Candidates:
+    def _search_ivf(self, query: Floats, candidates: int, nprobe: int) -> Ranked:
         rotated = query if self._rotation is None else query @ self._rotation
-        return _search(self._ivf, rotated, IVF_OVERSAMPLING * candidates, parameters)
-
-    def _fits_subindex(self, selection: Selection) -> bool:
-        return selection.count * len(self.vectors.T) <= MAX_SUBINDEX_BYTES
+        k, pointer = IVF_OVERSAMPLING * candidates, _faiss().swig_ptr
+        scores, rows = np.empty(k, np.float32), np.empty(k, np.int64)
+        parameters = _ivf_parameters(nprobe)
+        self._ivf.search_c(1, pointer(rotated), k, pointer(scores), pointer(rows), parameters)
+        return rows, scores
 
 
 def random_rotation(dim: int) -> Floats:
@@ -241,27 +218,6 @@ def random_rotation(dim: int) -> Floats:
     in IVF would clip the few highest values, which belong to the likeliest results."""
     normal = np.random.default_rng(0).standard_normal((dim, dim))
     return np.ascontiguousarray(np.linalg.qr(normal)[0], np.float32)
-
-
-def best_with_ties(scores: Floats, k: int) -> Ints:
-    """The positions of the k highest scores, and of all that tie with the k-th."""
-    if len(scores) <= k:
-        return np.arange(len(scores))
-    return np.asarray((scores >= np.partition(scores, -k)[-k]).nonzero()[0])
-
-
-def _padded(vectors: Floats) -> Floats:
-    """FAISS scans 8-bit codes many times faster if their length is a multiple of 8."""
-    if not (missing := -vectors.shape[-1] % 8):
-        return vectors
-    return np.concatenate([vectors, np.zeros((*vectors.shape[:-1], missing), np.float32)], axis=-1)
-
-
-def _unseen_score_bound(scores: Floats, approximate: Floats) -> float:
-    """Estimates the best true score of any row outside the candidates: the mean score of the last
-    candidates plus the quantisation error seen. A k-th result below it means: search wider."""
-    errors, last = (scores - approximate).tolist(), scores[-1 - len(scores) // 8 :].tolist()
-    return float(sum(last) / len(last) + (max(errors) - min(errors)) / 2 + 1e-6)
 
 
 def use_one_thread() -> None:
@@ -281,17 +237,6 @@ def _faiss() -> Any:
     if getattr(_thread, "is_serial", False):
         faiss.omp_set_num_threads(1)
     return faiss
-
-
-def _search(index: Any, query: Floats, k: int, parameters: Any = None) -> Candidates:
-    scores, rows, pointer = np.empty(k, np.float32), np.empty(k, np.int64), _faiss().swig_ptr
-    index.search_c(1, pointer(query), k, pointer(scores), pointer(rows), parameters)
-    return rows, scores
-
-
-@lru_cache(1024)
-def hnsw_parameters(ef_search: int) -> Any:
-    return _faiss().SearchParametersHNSW(efSearch=ef_search)
 
 
 @lru_cache(1024)

@@ -1,7 +1,8 @@
-"""Builds the FAISS indexes for a segment file, and tunes their nprobe and efSearch.
+"""Builds IVF and HNSW for a segment file with FAISS, and tunes their nprobe and efSearch.
 
 The file holds `vectors`, sample queries under `probes`, and perhaps a `rotation`. The results are
-written beside it: `.lists` (IVF), `.graph` (HNSW) and `.json` (the tuned parameters).
+written beside it: `.codes` (8-bit vectors), `.lists` (IVF), `.hnsw` and `.json` (the tuned
+parameters).
 """
 
 import math
@@ -13,12 +14,14 @@ import faiss
 import numpy as np
 
 from feat2vec.model.arrays.disk import slices
-from feat2vec.model.arrays.files import map_arrays
+from feat2vec.model.arrays.files import map_arrays, save_arrays
 from feat2vec.model.arrays.types import Floats, Ints
-from feat2vec.service.index.ann import HNSW_COST_PER_EF, SearchParams, hnsw_parameters
+from feat2vec.service.index.ann import HNSW_COST_PER_EF, SearchParams
+from feat2vec.service.index.quantised import Codes, Graph
 
-HNSW_RECALL, IVF_RECALL = 0.985, 0.992
-"""Target recall@10. IVF's is higher because its 4-bit codes lose some more after tuning."""
+HNSW_RECALL, IVF_RECALL = 0.992, 0.992
+"""Target recall@10. New records are harder for HNSW than the indexed ones that tune it, and IVF's
+4-bit codes lose some more after tuning."""
 SAMPLED_VECTORS = 600
 """How many indexed vectors serve as in-distribution queries for tuning."""
 REMOTE_QUERIES = 200
@@ -32,6 +35,8 @@ NEIGHBOURS = 11
 def build(path: Path, with_hnsw: bool) -> None:
     arrays, random = map_arrays(path), np.random.default_rng(0)
     vectors, probes = arrays["vectors"], arrays["probes"]
+    codes = Codes.of(vectors)
+    save_arrays(path.with_suffix(".codes"), codes._asdict())
     if "rotation" in arrays:
         assert not with_hnsw, "only searches of IVF rotate their query"
         vectors, probes = vectors @ arrays["rotation"], probes @ arrays["rotation"]
@@ -47,9 +52,9 @@ def build(path: Path, with_hnsw: bool) -> None:
     faiss.write_index(ivf, str(path.with_suffix(".lists")))
     ef_search = None
     if with_hnsw:
-        hnsw = _build_hnsw(vectors)
-        faiss.write_index(hnsw, str(path.with_suffix(".graph")))
-        ef_search = _tune_ef_search(hnsw, vectors, inside, scores[: len(inside), -1:])
+        graph = _build_hnsw(vectors)
+        save_arrays(path.with_suffix(".hnsw"), graph._asdict())
+        ef_search = _tune_ef_search(graph, codes, vectors, inside, scores[: len(inside), -1])
     nprobe = _tune_nprobe(ivf, inside, vectors[truth[: len(inside)]])
     nprobe_outside = max(_tune_nprobe(ivf, outside, vectors[truth[len(inside) :]]), nprobe)
     params = SearchParams(ef_search, nprobe, nprobe_outside)
@@ -74,12 +79,18 @@ def _build_ivf(vectors: Floats, random: np.random.Generator) -> Any:
     return ivf
 
 
-def _build_hnsw(vectors: Floats) -> Any:
-    hnsw = faiss.index_factory(vectors.shape[1], "HNSW24,SQ8", faiss.METRIC_INNER_PRODUCT)
-    hnsw.hnsw.efConstruction = 160
-    hnsw.train(vectors)
-    hnsw.add(vectors)
-    return hnsw
+def _build_hnsw(vectors: Floats) -> Graph:
+    index = faiss.index_factory(vectors.shape[1], "HNSW24", faiss.METRIC_INNER_PRODUCT)
+    hnsw = index.hnsw
+    hnsw.efConstruction = 160
+    index.add(vectors)
+    level_starts = faiss.vector_to_array(hnsw.cum_nneighbor_per_level)[: hnsw.max_level + 2]
+    return Graph(
+        faiss.vector_to_array(hnsw.neighbors),
+        faiss.vector_to_array(hnsw.offsets).astype(np.int64),
+        level_starts.astype(np.int64),
+        np.array([hnsw.entry_point]),
+    )
 
 
 def _tune_nprobe(ivf: Any, queries: Floats, neighbours: Floats) -> int:
@@ -95,13 +106,16 @@ def _tune_nprobe(ivf: Any, queries: Floats, neighbours: Floats) -> int:
     return int(np.quantile(ranks, IVF_RECALL)) + 1
 
 
-def _tune_ef_search(hnsw: Any, vectors: Floats, queries: Floats, kth_scores: Floats) -> int:
+def _tune_ef_search(
+    graph: Graph, codes: Codes, vectors: Floats, queries: Floats, kth_scores: Floats
+) -> int:
     """Raises efSearch until it reaches `HNSW_RECALL`, or costs as much as a full scan."""
-    ef_search = 24
+    ef_search = 32
     while len(queries) and ef_search * HNSW_COST_PER_EF < len(vectors):
-        _, rows = hnsw.search(queries, min(ef_search, 60), params=hnsw_parameters(ef_search))
-        scores = np.vecdot(vectors[rows], queries[:, None])
-        found = ((scores >= kth_scores - 1e-6) & (rows >= 0)).sum(axis=1)
+        found = [
+            np.sum(vectors[graph.search(codes, query, ef_search)[0][:60]] @ query >= kth - 1e-6)
+            for query, kth in zip(queries, kth_scores)
+        ]
         if (np.minimum(found, NEIGHBOURS).mean() - 1) / (NEIGHBOURS - 1) >= HNSW_RECALL:
             break
         ef_search = int(ef_search * 1.15)

@@ -173,8 +173,10 @@ def _key(field: Field, raw: Any) -> Any:
 def _where(name: str, matches: Callable[[Any], Mask]) -> Predicate:
     def predicate(segment: Segment) -> Mask:
         values, rows = segment.column(name)
+        if segment.has_one_value_each(name):
+            return matches(values)
         mask = np.zeros(len(segment), bool)
-        mask[rows[matches(values)]] = True
+        mask[rows.take(matches(values).nonzero()[0])] = True
         return mask
 
     return predicate

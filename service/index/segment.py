@@ -16,7 +16,7 @@ from feat2vec.model.arrays.files import map_arrays
 from feat2vec.model.arrays.types import AnyArray, Arrays, Floats, Ints, Mask
 from feat2vec.model.fields import Field
 from feat2vec.model.records import Record
-from feat2vec.service.index.ann import MAX_SUBINDEX_BYTES, Index, Selection
+from feat2vec.service.index.ann import Index, Selection
 
 CACHED_BYTES = 64 << 20
 NONE: Ints = np.zeros(0, np.int64)
@@ -152,13 +152,18 @@ class Segment:
             self._columns[field] = _exact(values, remainders), rows
         return self._columns[field]
 
+    def has_one_value_each(self, field: str) -> bool:
+        def check() -> bool:
+            return np.array_equal(self.column(field)[1], np.arange(len(self)))
+
+        return self.cache.get(b"one each\0" + field.encode(), check, lambda _: 0)
+
     def select(self, cache_key: bytes, test: Callable[["Segment"], Mask]) -> Selection:
         """The rows that pass a filter, cached under `cache_key`."""
         return self.cache.get(cache_key, lambda: Selection(test(self)), self._size_of)
 
     def _size_of(self, selection: Selection) -> int:
-        subindex = min(selection.count * self.vectors.shape[1], MAX_SUBINDEX_BYTES)
-        return len(self) + 8 * selection.count + int(subindex)
+        return len(self) + 8 * selection.count
 
     def extended(self, more: Arrays) -> "Segment":
         """A new segment with `more` appended. It shares over-allocated buffers with this one, so an

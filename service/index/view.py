@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from feat2vec.model.arrays.types import AnyArray, Floats, Ints, Mask
-from feat2vec.service.index.ann import Candidates, SearchMode, Selection, Visible, best_with_ties
+from feat2vec.service.index.ann import Ranked, SearchMode, Selection, Visible
 from feat2vec.service.index.boosts import Bonus, Term
 from feat2vec.service.index.filters import Filter, both
 from feat2vec.service.index.segment import NONE, Segment
 
 ROWS_SCORED_PER_RESULT = 100
-"""Brute force scores about so many rows in the time that FAISS takes for one more result."""
+"""A scan scores about so many rows in the time that HNSW or IVF takes for one more result."""
 
 Hit = tuple[float, str, Segment, int]
 """A score, an id, and the segment and row of its record."""
@@ -44,14 +44,13 @@ class LiveSegment:
 
     segment: Segment
     live: Mask
-    rankable: Mask | None
-    """Live rows of which something is known. None if that is every row."""
+    rankable: Mask
+    """Live rows of which something is known."""
 
     @classmethod
     def of(cls, segment: Segment, live: Mask | None = None) -> "LiveSegment":
         live = np.ones(len(segment), bool) if live is None else live
-        rankable = live & segment.known
-        return cls(segment, live, None if rankable.all() else rankable)
+        return cls(segment, live, live & segment.known)
 
     def live_without(self, id_hashes: Ints) -> Mask:
         """A copy of `live` with these ids tombstoned."""
@@ -67,95 +66,85 @@ class LiveSegment:
         return found, rows[found]
 
     def top(self, search: Search, k: int) -> list[Hit]:
-        """The best k, in order if the segment is sorted, and otherwise with all that tie."""
-        segment, vector, hidden = self.segment, search.vector, len(search.excluded)
+        """The best k in order. If the segment is not sorted, also all that tie with the last, as
+        their ids decide among them."""
+        segment, count = self.segment, k if self.segment.is_sorted else k + 1
+        rows, scores = self._best(search, count)
+        while len(rows) == count > k and scores[-1] == scores[k - 1]:
+            rows, scores = self._best(search, count := 8 * count)
+        found, values = rows.tolist(), scores.tolist()
+        if found and values[0] > 1 and not search.boosts and segment.space is None:
+            values = [min(value, 1.0) for value in values]  # rounding can take a cosine past 1
+        return list(zip(values, segment.ids(found), repeat(segment), found))
+
+    def _best(self, search: Search, k: int) -> Ranked:
+        segment, vector = self.segment, search.vector
         index, selection = segment.index, self._select(search.where)
-        visible = self._visible(search.excluded)
+        visible = Visible(self.rankable, segment.hashes, search.excluded)
         bonus = Bonus.of(segment, search.boosts) if search.boosts else None
-        is_ordered = False
         if search.only is not None:
-            rows = segment.find_all(search.only)
-            rows = rows[_allowed(rows, selection, visible)]
-            scores = self._scores(vector, bonus, rows)
+            rows = _selected(segment.find_all(search.only), selection)
+            rows, scores = index.best(rows, self._scores(vector, bonus, rows), k, visible)
         elif vector is None:
             assert bonus is not None
             rows, scores = self._best_by_bonus(bonus, k, selection, visible)
-        elif bonus is None and segment.is_sorted:
-            rows, scores = index.top(vector, k, selection, visible, hidden, search.mode)
-            is_ordered = True
-        elif bonus is not None and index.is_approximate and search.mode != "exact":
+        elif bonus is None:
+            rows, scores = index.top(vector, k, selection, visible, search.mode)
+        elif index.is_approximate and search.mode != "exact":
             rows, scores = self._best_boosted(search, vector, bonus, k, visible)
         else:
-            added = None if bonus is None else bonus.values
-            rows, scores = index.exact_candidates(vector, k, selection, visible, hidden, added)
-        if search.repeats is not None:
-            at, again = self.locate(search.repeats[0])
-            is_allowed = _allowed(again, selection, visible)
-            if search.only is not None:
-                is_allowed &= np.isin(again, rows)
-            at, again, is_ordered = at[is_allowed], again[is_allowed], False
-            others = ~np.isin(rows, again)
-            gained = self._scores(vector, bonus, again) + search.repeats[1][at]
-            rows, scores = np.append(rows[others], again), np.append(scores[others], gained)
-        if not is_ordered:
-            best = (
-                np.lexsort((rows, -scores))[:k] if segment.is_sorted else best_with_ties(scores, k)
-            )
-            rows, scores = rows[best], scores[best]
-        if bonus is None and segment.space is None:  # rounding can take a cosine past 1
-            scores = np.minimum(scores, 1)
-        found = rows.tolist()
-        return list(zip(scores.tolist(), segment.ids(found), repeat(segment), found))
+            rows, scores = index.scan(vector, k, selection, visible, bonus.values)
+        if search.repeats is None:
+            return rows, scores
+        ids, gains = search.repeats
+        at, again = self.locate(ids)
+        is_allowed = np.ones(len(at), bool) if selection is None else selection.mask[again]
+        if search.only is not None:
+            is_allowed &= np.isin(ids[at], search.only)
+        at, again = at[is_allowed], again[is_allowed]
+        gained, others = self._scores(vector, bonus, again) + gains[at], ~np.isin(rows, again)
+        rows, scores = np.append(rows[others], again), np.append(scores[others], gained)
+        return index.best(rows, scores, k, visible)
 
     def _select(self, where: Filter | None) -> Selection | None:
         return None if where is None else self.segment.select(where.cache_key, where.predicate)
 
-    def _visible(self, excluded: Ints) -> Visible | None:
-        rankable, id_hashes = self.rankable, self.segment.hashes
-        if not len(excluded):
-            return None if rankable is None else rankable.take
-
-        def is_visible(rows: Ints) -> Mask:
-            own = id_hashes[rows]
-            shown: Mask = excluded.take(excluded.searchsorted(own), mode="clip") != own
-            return shown if rankable is None else shown & rankable[rows]
-
-        return is_visible
-
     def _scores(self, vector: Floats | None, bonus: Bonus | None, rows: Ints) -> Floats:
         scores = np.zeros(len(rows), np.float32) if bonus is None else bonus.values[rows]
         if vector is not None:
-            scores += np.vecdot(self.segment.vectors.take(rows, axis=0), vector)
+            scores += self.segment.index.scores(rows, vector)
         return scores
 
     def _best_by_bonus(
-        self, bonus: Bonus, k: int, selection: Selection | None, visible: Visible | None
-    ) -> Candidates:
-        count = 4 * k if self.segment.is_sorted else len(self.segment)
+        self, bonus: Bonus, k: int, selection: Selection | None, visible: Visible
+    ) -> Ranked:
+        count = 4 * k
         while True:
-            rows = bonus.order[:count]
-            rows = rows[_allowed(rows, selection, visible)]
-            if len(rows) >= k or count >= len(self.segment):
-                return rows, bonus.values[rows]
+            rows = _selected(bonus.order[:count], selection)
+            rows, scores = self.segment.index.best(rows, bonus.values[rows], k, visible)
+            if len(rows) == k or count >= len(self.segment):
+                return rows, scores
             count *= 8
 
     def _best_boosted(
-        self, search: Search, vector: Floats, bonus: Bonus, k: int, visible: Visible | None
-    ) -> Candidates:
+        self, search: Search, vector: Floats, bonus: Bonus, k: int, visible: Visible
+    ) -> Ranked:
         """The threshold algorithm. A row that a search did not return scores less than its last
         result, so it needs a certain bonus to enter the top k. The next search is among the rows
         that have this bonus, or goes deeper if those are hardly fewer, until a scan is cheaper."""
-        where, count, passed, rows = search.where, 4 * k + 20, 0, NONE
-        index, hidden = self.segment.index, len(search.excluded)
+        index, where, count, passed, rows = self.segment.index, search.where, 4 * k + 20, 0, NONE
+
+        def best_with(more: Ints) -> Ranked:
+            together = np.union1d(rows, more)
+            return index.best(together, self._scores(vector, bonus, together), k, visible)
+
         while True:
             selection = self._select(where)
-            found, plain = index.top(vector, count, selection, visible, hidden)
-            rows = np.union1d(rows, found)
-            scores = self._scores(vector, bonus, rows)
+            found, plain = index.top(vector, count, selection, visible)
+            rows, scores = best_with(found)
             if len(found) < count:
                 return rows, scores
-            needed = float(np.partition(scores, -k)[-k] - plain[-1])
-            too_low = bisect_right(bonus.levels, needed)
+            too_low = bisect_right(bonus.levels, float(scores[-1] - plain[-1]))
             if too_low == len(bonus.levels):
                 return rows, scores
             if too_low > passed:
@@ -163,20 +152,18 @@ class LiveSegment:
                 continue
             count *= 4
             if count * ROWS_SCORED_PER_RESULT > (selection.count if selection else len(self.live)):
-                best = index.exact_candidates(vector, k, selection, visible, hidden, bonus.values)
-                rows = np.union1d(rows, best[0])  # earlier finds may lie outside `selection`
-                return rows, self._scores(vector, bonus, rows)
+                # Earlier finds may lie outside `selection`.
+                return best_with(index.scan(vector, k, selection, visible, bonus.values)[0])
 
 
-def _allowed(rows: Ints, selection: Selection | None, visible: Visible | None) -> Mask:
-    allowed = np.ones(len(rows), bool) if selection is None else selection.mask[rows]
-    return allowed if visible is None else allowed & visible(rows)
+def _selected(rows: Ints, selection: Selection | None) -> Ints:
+    return rows if selection is None else rows[selection.mask[rows]]
 
 
 @dataclass(frozen=True)
 class View:
     """One search target (a table, or a field's entities): the base segment from the index files,
-    and a recent segment with the writes since, which is searched by brute force."""
+    and a recent segment with the writes since, which is scanned."""
 
     base: LiveSegment
     recent: LiveSegment | None = None

@@ -212,7 +212,7 @@ def _attributes(
     if person.attributes or factors:
         own = {name: factor for name, factor in (factors or {}).items() if name in model.names}
         record = _user_record(snapshot, relation, person)
-        return model.embed_with_shares(record, own, with_shares=False)[0]
+        return model.embed_with_shares(record, own)[0]
     if person.user is None or (found := snapshot.views[relation.users].find(person.user)) is None:
         return None
     return np.asarray(found[0].arrays[relation.attributes_key][found[1]])
@@ -247,7 +247,7 @@ def _by_likeness(
             snapshot.model.tables[relation.users],
             _user_record(snapshot, relation, person),
         )
-        if (own := model.embed_with_shares(record, factors, with_shares=False)[0]).any():
+        if (own := model.embed_with_shares(record, factors)[0]).any():
             has_row = person.user is not None and len(events.items) > len(visit.items)
             vector, basis = own, "history" if has_row else "attributes"
     return Taste(view, vector if vector.any() else None, basis, history, shares, visit)

@@ -16,7 +16,7 @@ from feat2vec.service.index.snapshot import Snapshot
 class Resolved(NamedTuple):
     vector: Floats
     shares: Floats | None
-    """Each field's contribution to the vector, one row each. None unless the query needs them."""
+    """Each field's contribution to the vector, one row each, if the query was embedded."""
     ids: list[str]
     records: list[Record]
     """The records given in the query, parsed."""
@@ -85,7 +85,7 @@ def _embedded(
     liked = snapshot.liked(table, [record])
     history = None if liked is None else liked[0]
     return snapshot.model.tables[table].embed_with_shares(
-        record, query.field_weights, snapshot.stored_vectors, query.needs_fields, history
+        record, query.field_weights, snapshot.stored_vectors, history
     )
 
 
@@ -118,7 +118,7 @@ def _from_examples(snapshot: Snapshot, table: str, query: Query) -> Resolved:
     shares = [example.shares for example in examples if example.shares is not None]
     return Resolved(
         signs @ vectors,
-        np.tensordot(signs, shares, 1) if shares else None,
+        np.tensordot(signs, shares, 1) if query.needs_fields else None,
         [key for example in examples for key in example.ids],
         [record for example in examples for record in example.records],
     )

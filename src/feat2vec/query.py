@@ -27,6 +27,11 @@ class StrictModel(BaseModel):
 class VersionedRequest(StrictModel):
     model: str | None = Field(default=None, description="Answer 409 unless this model is served.")
 
+    @property
+    def awaited_revision(self) -> int:
+        """The write that must have arrived before this is answered, or 0."""
+        return 0
+
 
 class Boost(StrictModel):
     filter: dict[str, Any] | None = Field(default=None, description="Add to what matches.")
@@ -93,6 +98,10 @@ class RankingKeys(VersionedRequest):
         if offset + info.data.get("k", 0) > LIMITS.k:
             raise ValueError(f"`offset` plus `k` is at most {LIMITS.k:,}")
         return offset
+
+    @property
+    def awaited_revision(self) -> int:
+        return self.min_revision or 0
 
     @property
     def excluded_tables(self) -> bool | list[str]:

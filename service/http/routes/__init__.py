@@ -8,7 +8,8 @@ from feat2vec.model.errors import TooLarge
 from feat2vec.model.limits import LIMITS
 from feat2vec.query import RawRecord
 from feat2vec.service.http.errors import STATUS
-from feat2vec.service.http.routing import ApiRoute, HotRoute
+from feat2vec.service.http.hot_routes import HotRoute
+from feat2vec.service.http.routing import ApiRoute
 from feat2vec.service.http.schemas import Error
 from feat2vec.service.index.snapshot import Snapshot
 

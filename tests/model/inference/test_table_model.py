@@ -16,7 +16,6 @@ def test_a_vector_with_shares_is_bit_identical_to_embed(slack):
         vector, shares = table.embed_with_shares(record)
         assert np.array_equal(vector, expected)
         np.testing.assert_allclose(shares.sum(0), vector, atol=1e-6)
-    assert table.embed_with_shares(records[0], with_shares=False)[1] is None
 
 
 def test_factors_reweigh_fields():

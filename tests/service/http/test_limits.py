@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack, suppress
+from http.client import parse_headers
 
 import httpx
 import psutil
@@ -143,6 +144,41 @@ def test_an_answer_leaves_in_one_piece_so_that_a_kill_cannot_split_it(shop):
             client.sendall(b"{" + body)
             assert len(json.loads(client.recv(1 << 16).partition(b"\r\n\r\n")[2])["results"]) == 10
     assert shop.http.head("/healthz").status_code == 200
+
+
+def answers(connection, count):
+    """Statuses and bodies, in the order in which they arrive."""
+    with connection.makefile("rb") as stream:
+        for _ in range(count):
+            status, headers = int(stream.readline().split()[1]), parse_headers(stream)
+            assert headers["x-request-id"] and headers["date"]
+            yield status, json.loads(stream.read(int(headers["content-length"])))
+
+
+@pytest.mark.parametrize("piece", [7, 100_000])
+def test_pipelined_requests_are_answered_in_order_however_they_are_cut(shop, piece):
+    """Cheap ones skip ASGI, but failing, exact and chunked ones do not."""
+    bodies = [{"id": "i1", "k": k, "exact": k % 3 == 0} for k in (1, 2, 3, 4, 0, 5, 6, 7)]
+    chunked = request("").replace(b"Content-Length: 0", b"Transfer-Encoding: chunked")
+    chunked += b'c\r\n{"id": "i1"}\r\n0\r\n\r\n'
+    whole = b"".join(request(json.dumps(body)) for body in bodies) + chunked
+    with connect(shop) as client:
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        for start in range(0, len(whole), piece):
+            client.sendall(whole[start : start + piece])
+        found = [(status, len(body.get("results", ()))) for status, body in answers(client, 9)]
+    assert found == [(200 if k else 422, k) for k in (1, 2, 3, 4, 0, 5, 6, 7, 10)]
+
+
+def test_a_request_that_has_begun_is_answered_after_sigterm(site):
+    server, whole = site.serve(), request('{"id": "i0", "k": 1}')
+    with connect(server) as client, connect(server) as idle:
+        client.sendall(whole[:-5])
+        server.ask("GET", "/healthz")
+        server.process.terminate()
+        assert idle.recv(1) == b""
+        client.sendall(whole[-5:])
+        assert [status for status, _ in answers(client, 1)] == [200]
 
 
 def test_the_balancer_refuses_a_large_body_before_it_arrives(shop, tmp_path):

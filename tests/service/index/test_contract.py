@@ -20,7 +20,7 @@ from tests.service.index.reference import FILTERS, Reference
 
 COUNT, SELLER = 12_000, 1_768_907_725_507_217_401
 MIN_RECALL = {"exact": 1, "ivf": 0.98, "hnsw": 0.98}
-FAISS_FILES = {"exact": set(), "ivf": {".lists"}, "hnsw": {".lists", ".graph"}}
+FAISS_FILES = {"exact": set(), "ivf": {".lists"}, "hnsw": {".lists", ".hnsw"}}
 
 
 def item(number):
