@@ -36,23 +36,32 @@ IndexMatrix = Annotated[NDArray[np.int32], _array(np.int32, 2)]
 WritableTensor = Annotated[Floats, _array(np.float32, 3, readonly=False)]
 
 
-def compiled(*signature: Any, **options: Any) -> Callable[[Function], Function]:
-    """`numba.njit` without the GIL. The machine code is cached if any folder for it is writable."""
+def compiled(signature: Any = None, **options: Any) -> Callable[[Function], Function]:
+    """`numba.njit`, by default without the GIL. The machine code is cached if any folder for it is
+    writable."""
+    options = {"nogil": True} | options
 
     def decorate(function: Function) -> Function:
         try:
-            return njit(*signature, nogil=True, cache=True, **options)(function)  # type: ignore[no-any-return]
+            return njit(signature, cache=True, **options)(function)  # type: ignore[return-value]
         except RuntimeError:
-            return njit(*signature, nogil=True, **options)(function)  # type: ignore[no-any-return]
+            return njit(signature, **options)(function)  # type: ignore[return-value]
 
     return decorate
 
 
-def precompiled(function: Function) -> Function:
-    """Compiles at import, for the annotated types, so that no request waits for the compiler."""
-    hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
-    signature = tuple(get_args(hint)[1] for hint in hints)
-    return compiled(signature, **_FLOAT_OPTIONS)(function)
+def precompiled(nogil: bool = False) -> Callable[[Function], Function]:
+    """Compiles at import, for the annotated types, so that no request waits for the compiler.
+
+    Release the GIL only for long loops: beside a busy thread, getting it back takes a millisecond.
+    """
+
+    def decorate(function: Function) -> Function:
+        hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
+        signature = tuple(get_args(hint)[1] for hint in hints)
+        return compiled(signature, nogil=nogil, **_FLOAT_OPTIONS)(function)
+
+    return decorate
 
 
 def inlined(function: Function) -> Function:

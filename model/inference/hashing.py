@@ -70,7 +70,7 @@ def add_spelling(total: Floats, table: Floats, text: CodePoints, start: int, wei
     return end + 1
 
 
-@precompiled
+@precompiled()
 def _spelled_vectors(text: CodePoints, count: Count, table: Matrix) -> Floats:
     vectors, start = np.zeros((count, table.shape[1]), np.float32), 0
     for token in range(count):

@@ -79,7 +79,7 @@ class RowSums:
         return _pool(fields, weights, slack)
 
 
-@precompiled
+@precompiled()
 def _add_rows(
     sums: WritableTensor,
     embeddings: Matrix,
@@ -132,7 +132,7 @@ def _rescale(vector: Floats, weight: np.float32, slack: np.float32) -> np.float3
     return factor
 
 
-@precompiled
+@precompiled()
 def _pool(fields: WritableTensor, weights: Vector, slack: Vector) -> Floats:
     records, count, dim = fields.shape
     vectors = np.zeros((records, dim), np.float32)

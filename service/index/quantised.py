@@ -85,7 +85,7 @@ def _product(codes: NDArray[np.int8], row: int, weights: NDArray[np.int16]) -> n
     return total
 
 
-@precompiled
+@precompiled(nogil=True)
 def _scan(codes: ByteMatrix, steps: Vector, rows: Indices, query: Vector) -> tuple[Floats, float]:
     weights, unit = _whole_weights(query, steps)
     scores, error = np.empty(len(rows), np.float32), 0.0
@@ -117,7 +117,7 @@ def _insert(pool: NDArray[np.int32], size: int, row: int, product: np.int32) -> 
     return place
 
 
-@precompiled
+@precompiled()
 def _search(
     neighbours: SmallIndices,
     offsets: Indices,

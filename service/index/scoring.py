@@ -20,7 +20,7 @@ from feat2vec.model.arrays.types import Floats, Ints
 PREFETCHED_ROWS = 6
 
 
-@precompiled
+@precompiled()
 def inner_products(vectors: Matrix, rows: Indices, query: Vector) -> Floats:
     scores = np.empty(len(rows), np.float32)
     for at in range(-PREFETCHED_ROWS, len(rows)):
@@ -62,7 +62,7 @@ def _replace_root(rows: Ints, scores: Floats, size: int, row: int, score: float)
     rows[at], scores[at] = row, score
 
 
-@precompiled
+@precompiled()
 def best(
     rows: Indices, scores: Vector, k: Count, rankable: Flags, id_hashes: Indices, excluded: Indices
 ) -> tuple[Ints, Floats]:
@@ -86,7 +86,7 @@ def best(
     return top_rows[:found], top_scores[:found]
 
 
-@precompiled
+@precompiled()
 def unseen_score_bound(scores: Vector, approximate: Vector) -> float:
     """Estimates the best true score of any row outside an approximate search's candidates: the mean
     score of the last candidates, plus the quantisation error seen."""

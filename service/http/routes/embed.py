@@ -1,6 +1,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from feat2vec.model.records import Record, parse_records
 from feat2vec.service.http.hot_routes import HotRequest, HotRoute, Work
 from feat2vec.service.http.routes import json_router, needs_deep_extractor
@@ -19,7 +21,8 @@ def embed(request: HotRequest, body: Records) -> Work:
     def vectors(snapshot: Snapshot, table: str, records: list[Record]) -> Sequence[Any]:
         matrix = snapshot.embed(table, records)
         return [
-            row if is_known else None for row, is_known in zip(matrix, matrix.any(axis=1).tolist())
+            row if is_known else None
+            for row, is_known in zip(matrix, np.asarray(matrix.any(axis=1)).tolist())
         ]
 
     return _for_each_record(request, body, "embedding", vectors)
