@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import accumulate, count, pairwise, starmap
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,12 @@ class Counts:
     @property
     def variables(self) -> int:
         return sum(map(len, self.vocabularies.values()))
+
+    @property
+    def spans(self) -> dict[str, slice]:
+        """The numbers of each field's variables."""
+        ends = accumulate(map(len, self.vocabularies.values()), initial=0)
+        return dict(zip(self.vocabularies, starmap(slice, pairwise(ends))))
 
     def without_unused(self) -> "Counts":
         """Drops variables that are in no row, as they would be served with untrained vectors."""

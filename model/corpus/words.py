@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from feat2vec.model.arrays.types import Floats
+from feat2vec.model.corpus.alignment import align_with_tags
 from feat2vec.model.corpus.counts import WORD, Counts, Vocabularies, field_for
 from feat2vec.model.corpus.fitting import fit
 from feat2vec.model.inference.model import TrainedModel
@@ -47,6 +48,7 @@ def train_words(
 ) -> TrainedModel:
     started = time.perf_counter()
     vectors, report = fit(counts, settings, cutoff, progress)
+    align_with_tags(vectors, counts)
     model = words_model(settings, counts.vocabularies, vectors)
     model.check_finite()
     model.report = report | {

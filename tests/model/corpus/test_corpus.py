@@ -1,6 +1,7 @@
 import random
 import re
 from collections import Counter
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from feat2vec.model.corpus.machine import FactorizationMachine
 from feat2vec.model.errors import BadInput
 from feat2vec.model.schema import Corpus
 from tests import data
+from tests.model.helpers import ids
 
 TELESCOPE = """\
 # text = She can't see stars with telescopes
@@ -184,6 +186,65 @@ def test_words_of_a_topic_become_neighbours(tmp_path, keys):
         nearest = model.similar(id=f"word{topic}x0", k=5)
         assert all(result["id"].startswith(f"word{topic}") for result in nearest)
     assert np.array_equal(*model.embed([{"word": "word1x1"}, {"word": " WORD1x1"}]))
+
+
+TAGS = ["NOUN", "VERB", "ADJ", "ADV", "PRON"]
+
+
+def tagged_sentences():
+    """Word n has the tag n % 5, and if n is even, the next tag for one time in four."""
+    draw, lines = random.Random(0), []
+    for _ in range(800):
+        topic = draw.randrange(4)
+        for at in range(1, 7):
+            number = 15 * topic + draw.randrange(15)
+            tag = TAGS[(number + (number % 2 == 0 and draw.random() < 0.25)) % 5]
+            mood = f"Mood=m{number}" if number < 2 else "_"
+            lines.append(f"{at}\tw{number}\t_\t{tag}\t_\t_\t{int(at > 1)}\tobj\t_\t{mood}\n")
+        lines.append("\n")
+    return "".join(lines)
+
+
+@pytest.mark.parametrize("context", ["window", "dependency"])
+def test_a_words_nearest_tags_are_its_likely_tags(tmp_path, context):
+    (source := tmp_path / "a.conllu").write_text(tagged_sentences())
+    corpus = {"source": str(source), "context": context, "attributes": ["upos", "Mood"]}
+    model = feat2vec.train({"model": {"dim": 32, "epochs": 40}, "corpus": corpus})
+    for number in range(60):
+        likely = [TAGS[number % 5], TAGS[(number + 1) % 5]][: 2 - number % 2]
+        assert ids(model.similar(id=f"w{number}", target="words.upos", k=len(likely))) == likely
+        (nearest,) = ids(model.similar(id=f"w{number}", k=1))
+        assert int(nearest[1:]) // 15 == number // 15
+    assert ids(model.similar(id="w1", target="words.Mood")) == ["m1", "m0"]
+
+
+def test_libfm_words_are_nearest_to_their_own_tags(tmp_path):
+    """Each row has two words and their two tags."""
+    names = [f'"w{n}",{n},0\n' for n in range(30)] + [f'"{TAGS[n]}",{30 + n},2\n' for n in range(5)]
+    pairs = [(a, b) for a, b in combinations(range(30), 2) if a % 5 != b % 5]
+    rows = [f"{1 + a * b % 7} {a}:1 {b}:1 {30 + a % 5}:1 {30 + b % 5}:1\n" for a, b in pairs]
+    (tmp_path / "names").write_text("".join(names))
+    (tmp_path / "rows").write_text("".join(rows))
+    corpus = {"source": str(tmp_path / "rows"), "names": str(tmp_path / "names")}
+    model = feat2vec.train({"model": {"dim": 16, "epochs": 20}, "corpus": corpus})
+    nearest = [ids(model.similar(id=f"w{n}", target="words.pos", k=1))[0] for n in range(30)]
+    assert nearest == TAGS * 6
+
+
+@pytest.mark.parametrize("context", ["window", "dependency"])
+def test_min_count_counts_occurrences_and_not_arcs(tmp_path, context):
+    """`see` occurs twice, with four arcs each time."""
+    text = "\n".join([TELESCOPE] * 2 + [TELESCOPE.replace("see", "hear").replace("VERB", "X")] * 3)
+    (tmp_path / "a.conllu").write_text(text)
+    corpus = Corpus(source="a.conllu", context=context, min_count=3, attributes=["upos"])
+    vocabularies = read_corpus(corpus, tmp_path, seed=0).vocabularies
+    assert {"see", "hear"} & {*vocabularies["word"]} == {"hear"}
+    assert {"VERB", "X"} & {*vocabularies["upos"]} == {"X"}
+
+
+def test_the_default_min_count_goes_by_words_and_not_arcs(tmp_path, monkeypatch):
+    monkeypatch.setattr(counting, "WORDS_PER_MIN_COUNT", 8)
+    assert len(counted(tmp_path, TELESCOPE, "a.conllu", context="dependency")) == 10
 
 
 def test_a_config_has_tables_or_a_corpus():
