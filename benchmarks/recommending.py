@@ -181,11 +181,20 @@ def sparse_reports(data: Path, films: list[dict], likes: list[dict]) -> list[dic
 
 
 def main() -> None:
-    data = harness.arguments(__doc__).data
+    options = harness.arguments(__doc__, cold={"action": "store_true", "help": "only cold items"})
+    data = options.data
     films, likes = datasets.movielens(data)
     cold, warm = Problem("cold", films, likes), Problem("warm", films, likes)
     peers = [*run_lightfm(cold, "no plot"), *run_lightfm(cold, "all fields")]
-    print_table("Cold items", [run_feat2vec(cold), *peers])
+    own, best = run_feat2vec(cold), max(row["NDCG@10"] for row in peers)
+    print_table("Cold items", [own, *peers])
+    peer = min((r for r in peers if r["NDCG@10"] >= best - 0.001), key=lambda r: r["seconds"])
+    print(
+        f"\n{peer['method']} is the quickest within 0.001 of the peer's best, "
+        f"and takes {peer['seconds'] / own['seconds']:.1f} times as long as feat2vec."
+    )
+    if options.cold:
+        return
     peers = [*run_lightfm(warm, "ids"), run_als(warm, 32), run_als(warm, 64)]
     print_table("Warm items", [run_feat2vec(warm), *peers])
     print_table("NDCG@10 in the held-out report", sparse_reports(data, films, likes))
