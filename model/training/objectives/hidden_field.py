@@ -12,6 +12,7 @@ from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.normalise import normalise
 from feat2vec.model.network.towers import Tower, total
 from feat2vec.model.training.objectives import Objective, Random
+from feat2vec.model.training.objectives.resampled_softmax import resampled_softmax_loss
 from feat2vec.model.training.objectives.softmax import softmax_loss
 from feat2vec.model.training.optimiser import LrScales
 
@@ -24,6 +25,8 @@ FREQUENCY_BIAS = 0.5
 """The weight of the log-frequency bias, which makes cosines partly reflect a value's frequency."""
 DISTINCT_RATIO_POWER = 0.6
 SMOOTHING = 0.5
+MAX_EXACT_KEYS = 256
+"""With more distinct values in a batch, a CPU estimates the softmax's gradient."""
 
 
 class HiddenField(Objective):
@@ -51,15 +54,12 @@ class HiddenField(Objective):
         losses = []
         for name, each in bags.items():
             usable = np.flatnonzero((each.lengths > 0) & (present > 1))
-            losses.append(
-                self._field_loss(name, everything - vectors[name], vectors[name], each, usable)
-            )
+            own = vectors[name]
+            losses.append(self._field_loss(name, everything - own, own, each, usable, random))
             for other in self._dense:
                 if other != name:
                     usable = np.flatnonzero((each.lengths > 0) & (bags[other].lengths > 0))
-                    losses.append(
-                        self._field_loss(name, vectors[other], vectors[name], each, usable)
-                    )
+                    losses.append(self._field_loss(name, vectors[other], own, each, usable, random))
         return total(losses)
 
     def _halves_loss(self, name: str, bags: Bags, random: Random) -> torch.Tensor:
@@ -69,17 +69,23 @@ class HiddenField(Objective):
         extractor = self._tower.extractors[name]
         usable = np.flatnonzero((first.lengths > 0) & (second.lengths > 0))
         return self._field_loss(
-            name, extractor.vectors(first), extractor.vectors(second), second, usable
+            name, extractor.vectors(first), extractor.vectors(second), second, usable, random
         )
 
     def _field_loss(
-        self, name: str, rest: torch.Tensor, own: torch.Tensor, bags: Bags, usable: Ints
+        self,
+        name: str,
+        rest: torch.Tensor,
+        own: torch.Tensor,
+        bags: Bags,
+        usable: Ints,
+        random: Random,
     ) -> torch.Tensor:
         """Softmax loss of predicting each record's value among the batch's distinct values."""
         if not len(usable):
             return rest.new_zeros(())
         extractor = self._tower.extractors[name]
-        if isinstance(self._tower.encoding.encoders[name], Bins):
+        if is_binned := isinstance(self._tower.encoding.encoders[name], Bins):
             wanted = bags.take(usable)
             counts = np.bincount(wanted.rows, wanted.weights, extractor.size) + 1
             keys = extractor.vectors(Bags.singles(np.arange(extractor.size)))
@@ -93,13 +99,13 @@ class HiddenField(Objective):
             rest = rest.index_select(0, extractor.tensor(usable))
         # Fields with many distinct values are more informative, so their loss weighs more.
         distinct_ratio = min(len(keys) / len(usable), 1)
-        return distinct_ratio**DISTINCT_RATIO_POWER * softmax_loss(  # type: ignore[no-any-return]
-            normalise(rest, factor=1 / TEMPERATURE),
-            normalise(keys),
-            wanted,
-            bias=-FREQUENCY_BIAS * np.log(counts),
-            margin=MARGIN * distinct_ratio / TEMPERATURE,
-        )
+        queries, keys = normalise(rest, factor=1 / TEMPERATURE), normalise(keys)
+        bias, margin = -FREQUENCY_BIAS * np.log(counts), MARGIN * distinct_ratio / TEMPERATURE
+        if len(keys) > MAX_EXACT_KEYS and keys.is_cpu and not is_binned:
+            loss = resampled_softmax_loss(queries, keys, wanted.rows, bias, margin, random)
+        else:
+            loss = softmax_loss(queries, keys, wanted, bias, margin)
+        return loss * float(distinct_ratio**DISTINCT_RATIO_POWER)
 
     @torch.no_grad()
     def finish(self, lr_scales: LrScales) -> None:

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 
 from feat2vec.model.arrays.bags import Bags
@@ -7,6 +8,7 @@ from feat2vec.model.network.network import Network
 from feat2vec.model.network.normalise import normalise
 from feat2vec.model.network.scan import NEW_BASKET, NEW_USER, SAME_BASKET, decayed_sums
 from feat2vec.model.network.sequences import Queries, context_bags
+from feat2vec.model.training.objectives.resampled_softmax import resampled_softmax_loss
 from feat2vec.model.training.objectives.sampled_softmax import sampled_softmax_loss
 from feat2vec.model.training.objectives.softmax import softmax_loss
 from tests import data
@@ -39,6 +41,34 @@ def test_hand_written_gradients_match_autograd():
     torch.testing.assert_close(loss, direct)
     ours, theirs = (torch.autograd.grad(each, [extractor.rows, keys]) for each in (loss, direct))
     torch.testing.assert_close([ours[0].to_dense(), ours[1]], list(theirs))
+
+
+@pytest.mark.parametrize(
+    ("count", "repeats", "error"), [(20, 1, 1e-3), (301, 1, 0.2), (301, 99, 0.02)]
+)
+def test_the_resampled_softmax_has_the_exact_loss_and_an_unbiased_gradient(count, repeats, error):
+    """With fewer keys than draws, every key is drawn."""
+    torch.manual_seed(0)
+    random = np.random.default_rng(0)
+    inputs = [
+        normalise(torch.randn(rows, 16), factor=length).requires_grad_()
+        for rows, length in ((300, 14), (count, 1))
+    ]
+    targets, bias = random.integers(count, size=300, dtype=np.int32), -3 * random.random(count)
+    exact = softmax_loss(*inputs, Bags.singles(targets), bias, 4)
+    drawn = sum(resampled_softmax_loss(*inputs, targets, bias, 4, random) for _ in range(repeats))
+    assert drawn.item() / repeats == pytest.approx(exact.item(), rel=1e-4)
+    for ours, theirs in zip(*(torch.autograd.grad(e, inputs) for e in (drawn / repeats, exact))):
+        assert (ours - theirs).norm() < error * theirs.norm()
+
+
+def test_no_random_number_is_drawn_without_dropout():
+    plan = plan_of(with_likes(data.likes(4)))
+    (network,), bags = plan.network.recommenders.values(), plan.data["items"].bags
+    before = torch.get_rng_state()
+    whole = network.items.records(bags, id_dropout=0.0)
+    assert torch.equal(torch.get_rng_state(), before)
+    assert not torch.equal(network.items.records(bags, id_dropout=0.5), whole)
 
 
 def test_the_gradient_of_pooling_matches_autograd():
