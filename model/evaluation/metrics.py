@@ -8,10 +8,12 @@ import torch
 
 from feat2vec.model.arrays.bags import Bags
 from feat2vec.model.arrays.types import AnyArray, Ints
+from feat2vec.model.progress import tracked
 from feat2vec.model.report.tasks import Figures, Task
+from feat2vec.model.threads import adjust_threads
 
 K = 10
-SCORES_PER_CHUNK = 1 << 23
+SCORES_PER_CHUNK = 1 << 21
 
 
 class Evaluator(Protocol):
@@ -25,7 +27,10 @@ class Evaluator(Protocol):
 
 def chunks(count: int, width: int) -> Iterator[Ints]:
     step = max(SCORES_PER_CHUNK // max(width, 1), 1)
-    return (np.arange(start, min(start + step, count)) for start in range(0, count, step))
+    parts = (np.arange(start, min(start + step, count)) for start in range(0, count, step))
+    for rows in tracked("scoring", parts, count):
+        adjust_threads()
+        yield rows
 
 
 def ranks(scores: torch.Tensor, truth: Bags) -> AnyArray:

@@ -12,12 +12,14 @@ from feat2vec.model.arrays.disk import DiskArray
 from feat2vec.model.arrays.files import under
 from feat2vec.model.arrays.types import Arrays, Ints
 from feat2vec.model.errors import BadInput
+from feat2vec.model.network.network import Network
 from feat2vec.model.progress import Progress, silently
+from feat2vec.model.threads import adjust_threads
 from feat2vec.model.training.checkpoint import Checkpoint
 from feat2vec.model.training.distributed.process_group import ProcessGroup, Step
 from feat2vec.model.training.memory import release_memory
 from feat2vec.model.training.objectives import Objective
-from feat2vec.model.training.optimiser import Optimiser
+from feat2vec.model.training.optimiser import Accumulators, Optimiser
 from feat2vec.model.training.plan import Plan, Space
 
 MAX_EPOCHS, MAX_STEPS, LONG_EPOCHS = 40, 4000, 10
@@ -56,7 +58,9 @@ class Fit:
         self.epochs: int | None = None
         """A fixed number of epochs, or None for early stopping."""
         self._plan, self._space, self._group = plan, space, group
-        self._optimiser = Optimiser(plan.network.to(group.device), plan.lr_scales)
+        self._optimiser = Optimiser(
+            plan.network.to(group.device), plan.lr_scales, plan.accumulators
+        )
         self._done, self._loss = 0, 0.0
         self._chosen_weights: Arrays = {}
         """Under early stopping, the weights after `needed_epochs`."""
@@ -87,6 +91,7 @@ class Fit:
                     self._loss += loss
                 self._done += len(global_batch)
                 after_step(title, self._done, len(steps))
+                adjust_threads()
             network.eval()
             examples = sum(len(batch) for _, batch in steps)
             self.curve.append(Epoch(self._loss / examples, group.broadcast(validate())))
@@ -97,11 +102,15 @@ class Fit:
 
     def finish(self) -> None:
         """Goes back to the weights of the chosen epoch, so that those are the ones scored."""
-        chosen = {key: torch.from_numpy(array) for key, array in self._chosen_weights.items()}
-        self._plan.network.cpu().load_state_dict(chosen, strict=False)
-        self._chosen_weights = {}
+        self.rewind()
         for objective in self.objectives:
             objective.finish(self._plan.lr_scales)
+
+    def rewind(self) -> tuple[Network, Accumulators]:
+        """Under early stopping, the network as the chosen epoch left it, before `finish`."""
+        chosen = {key: torch.from_numpy(array) for key, array in self._chosen_weights.items()}
+        self._plan.network.cpu().load_state_dict(chosen, strict=False)
+        return self._plan.network, self._optimiser.accumulators
 
     @property
     def needed_epochs(self) -> int:

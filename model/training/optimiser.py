@@ -7,6 +7,8 @@ from torch import nn
 
 LrScales = dict[nn.Parameter, torch.Tensor]
 """Learning-rate multipliers: for an embedding table one for each row, for a dense parameter one."""
+Accumulators = dict[nn.Parameter, torch.Tensor]
+"""For an embedding table, Adagrad's sum of squared gradients for each row."""
 
 BETA1, BETA2 = 0.9, 0.999
 
@@ -21,12 +23,21 @@ Gradients = dict[str, Gradient]
 
 
 class Optimiser:
-    def __init__(self, network: nn.Module, lr_scales: LrScales) -> None:
+    def __init__(self, network: nn.Module, lr_scales: LrScales, accumulators: Accumulators) -> None:
         self.parameters = {n: p for n, p in network.named_parameters() if p.requires_grad}
         self.state: dict[str, torch.Tensor] = {
-            f"damping/{name}": lr_scales[parameter].to(parameter.device)
+            f"{kind}/{name}": given[parameter].to(parameter.device)
+            for kind, given in (("damping", lr_scales), ("squares", accumulators))
             for name, parameter in self.parameters.items()
-            if parameter in lr_scales
+            if parameter in given
+        }
+
+    @property
+    def accumulators(self) -> Accumulators:
+        return {
+            parameter: self.state[f"squares/{name}"].cpu()
+            for name, parameter in self.parameters.items()
+            if f"squares/{name}" in self.state and f"mean/{name}" not in self.state
         }
 
     def is_untouched(self, name: str) -> bool:

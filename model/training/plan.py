@@ -21,7 +21,7 @@ from feat2vec.model.training.objectives.hidden_field import HiddenField
 from feat2vec.model.training.objectives.interactions import Interactions, default_settings
 from feat2vec.model.training.objectives.nce import Nce
 from feat2vec.model.training.objectives.supervised import Supervised
-from feat2vec.model.training.optimiser import LrScales
+from feat2vec.model.training.optimiser import Accumulators, LrScales
 from feat2vec.model.training.popularity import fit_popularity
 from feat2vec.model.training.tokenised import States, TokenisedData
 
@@ -50,6 +50,7 @@ class Plan:
         self.sequences = {group: Sequences.of(group, data) for group in groups}
         self.network = Network(schema, encodings, labels, groups)
         self.lr_scales: LrScales = {}
+        self.accumulators: Accumulators = {}
         for name in schema.tables:
             self._prepare_tower(name)
         for group, recommender in self.network.recommenders.items():

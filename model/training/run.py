@@ -26,15 +26,21 @@ from feat2vec.model.network.sequences import Sequences
 from feat2vec.model.records import Dataset
 from feat2vec.model.report.tasks import Task
 from feat2vec.model.schema import InteractionGroup, Schema
+from feat2vec.model.threads import using_free_cores
 from feat2vec.model.training.checkpoint import Checkpoint
 from feat2vec.model.training.distributed.process_group import ProcessGroup, process_group
 from feat2vec.model.training.fit import Fit, Validator
 from feat2vec.model.training.memory import check_memory, release_memory
+from feat2vec.model.training.objectives.hidden_field import HiddenField
 from feat2vec.model.training.options import RunOptions
 from feat2vec.model.training.plan import Plan, Space
 from feat2vec.model.training.taste import add_item_taste
 from feat2vec.model.training.tokenised import States, TokenisedData
-from feat2vec.model.training.warm_start import continue_recommender, copy_weights
+from feat2vec.model.training.warm_start import (
+    continue_catalogue,
+    continue_recommender,
+    copy_weights,
+)
 from feat2vec.model.training.worker_ranks import send_fit_to_workers, stop_workers
 
 TRIAL, FINAL = "trial", "training"
@@ -44,6 +50,8 @@ CONTINUED_FRACTION = 0.3
 """A recommender's final fit goes on from the trial's weights, for this fraction of its epochs."""
 CONTINUED_STEPS = 400
 """Or for all of its epochs, as far as they fit in so many steps."""
+CONTINUED_EPOCHS, MIN_SEEN_SHARE = 2, 0.96
+"""A lone catalogue's final fit goes on from the trial too, if that saw this share of it."""
 TUNED_SETTINGS = ("half_life", "popularity_weight", "repeat_weight", "basket_popularity")
 
 
@@ -56,6 +64,7 @@ def train(schema: Schema, dataset: Dataset, folder: Path, options: RunOptions) -
     with (
         process_group(options.device, options.is_distributed) as group,
         torch.random.fork_rng(devices=[]),
+        using_free_cores(torch.get_num_threads(), torch.set_num_threads),
     ):
         model = _Run(schema, dataset, folder, options, group).train()
     release_memory()
@@ -79,6 +88,7 @@ class _Run:
         if self._saved:
             self._report = self._saved.metadata["report"]
         self._tokenised = TokenisedData(schema, dataset, folder, options.cache)
+        self._continuable: Fit | None = None
 
     def train(self) -> TrainedModel:
         states = self._tokenised.states(self._tokenised.everything)
@@ -99,6 +109,7 @@ class _Run:
             group, recommender = trial.popitem()
             plan.start_recommender(group)
             continue_recommender(recommender, plan.network.recommenders[group], plan.lr_scales)
+        self._continue_catalogue(plan)
         self._final(plan, WARM_START_FRACTION if earlier else 1)
         stop_workers(self._group)
         plan.finish()
@@ -139,6 +150,8 @@ class _Run:
                     settings = network.recommenders[group].settings
                     curve["tuned"] = {key: getattr(settings, key) for key in TUNED_SETTINGS}
                 self._report["curves"].append(curve | {"chosen": fit.needed_epochs})
+                if self._can_continue(fit):
+                    self._continuable = fit
             self._options.progress("evaluating", 0, 1)
             self._report["tasks"] += evaluation.report(evaluators)
         self._saved = None
@@ -146,13 +159,32 @@ class _Run:
             self._report["tasks"] += _score_neighbours(plan, whole, name)
         return {g: network.recommenders[g] for s, g in plan.groups.items() if s in self._curves()}
 
+    def _can_continue(self, trial: Fit) -> bool:
+        """Whether this is the only table, with early stopping, and few records were held out."""
+        (rows, *others), objective = self._tokenised.dataset.values(), trial.objectives[0]
+        return (
+            not (others or trial.epochs or self._options.earlier)
+            and isinstance(objective, HiddenField)
+            and len(objective.examples) >= MIN_SEEN_SHARE * len(rows)
+        )
+
+    def _continue_catalogue(self, plan: Plan) -> None:
+        if self._continuable:
+            (network, accumulators), self._continuable = self._continuable.rewind(), None
+            (trial,), (final,) = network.towers.values(), plan.network.towers.values()
+            if trial.noise == final.noise:
+                plan.accumulators = continue_catalogue(trial, final, accumulators)
+                self._report["curves"][0]["continued"] = CONTINUED_EPOCHS
+
     def _final(self, plan: Plan, fraction: float) -> None:
         curves = self._curves()
         for space, fit in self._fits(plan, start_recommenders=plan.groups.keys() - curves.keys()):
             if fit.objectives:
                 started = time.perf_counter()
                 epochs = curves[space]["chosen"] if space in curves else fit.needed_epochs
-                if space not in plan.groups:
+                if "continued" in curves.get(space, ()):
+                    epochs = curves[space]["continued"]
+                elif space not in plan.groups:
                     epochs = math.ceil(epochs * fraction)
                 elif space in curves:
                     affordable = min(epochs, fit.epochs_within(CONTINUED_STEPS))

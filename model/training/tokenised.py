@@ -9,21 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feat2vec.model.arrays.bags import Bags, offsets_of
-from feat2vec.model.arrays.columns import chunked
+from feat2vec.model.arrays.columns import CHUNK, chunked
 from feat2vec.model.arrays.types import Ints
 from feat2vec.model.fields import Field
 from feat2vec.model.fields.encoders import Vocabulary
 from feat2vec.model.inference.backbones import Backbone, FeatureCache
 from feat2vec.model.inference.table_model import Encoding
 from feat2vec.model.network.data import Encoded, Masks, keys_in, refs_of
+from feat2vec.model.progress import tracked
 from feat2vec.model.records import Dataset
 from feat2vec.model.schema import Schema
+from feat2vec.model.threads import adjust_threads
 from feat2vec.model.training.word_vectors import WordVectors
 
 MAX_NUMBERS = 1_000_000
 """The largest sample from which a number or date field's encoder is fitted."""
 MAX_VECTORS = 20_000
 """The largest sample from which a vector or pretrained field's encoder is fitted."""
+BACKBONE_CHUNK = 256
+"""Small, as progress is shown and the thread count adjusted only between chunks."""
 
 States = dict[str, dict[str, dict[str, Any]]]
 """The encoders' states, by table and field."""
@@ -97,9 +101,12 @@ class TokenisedData:
                     )
         return data
 
-    def _inputs(self, name: str, key: str, values: Iterable[Any]) -> Iterator[Sequence[Any]]:
+    def _inputs(self, name: str, key: str, values: Sequence[Any]) -> Iterator[Sequence[Any]]:
         backbone = self._backbones[name].get(key)
-        return (backbone.features(chunk, True) if backbone else chunk for chunk in chunked(values))
+        chunks = chunked(values, BACKBONE_CHUNK if backbone else CHUNK)
+        for chunk in tracked(f"{name}.{key}", chunks, len(values)):
+            adjust_threads()
+            yield backbone.features(chunk, True) if backbone else chunk
 
     def _state(self, name: str, key: str, rows: Ints) -> dict[str, Any]:
         field = self.schema.tables[name].fields[key]

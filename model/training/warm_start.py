@@ -1,5 +1,7 @@
 """Copies weights from an earlier model or from the trial, whose vocabularies may differ."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
@@ -11,11 +13,14 @@ from feat2vec.model.network.data import row_numbers
 from feat2vec.model.network.network import Network
 from feat2vec.model.network.recommender import RecommenderNetwork
 from feat2vec.model.network.towers import Tower
-from feat2vec.model.training.optimiser import LrScales
+from feat2vec.model.training.optimiser import Accumulators, LrScales
 
 COPIED_LR_SCALE = 0.05
 """Lowers the learning rate of copied rows, which Adagrad's large first steps would overwrite."""
 CONTINUED_LR_SCALE, CONTINUED_DENSE_LR_SCALE = 0.25, 0.7
+
+CopiedTable = tuple[torch.nn.Parameter, torch.nn.Parameter, torch.Tensor]
+"""An old embedding table, the new one, and for each new row the old one that it copies, or -1."""
 
 
 @torch.no_grad()
@@ -49,22 +54,41 @@ def continue_recommender(
         lr_scales[weights] = lr_scales.get(weights, 1) * torch.tensor(CONTINUED_DENSE_LR_SCALE)
 
 
+@torch.no_grad()
+def continue_catalogue(trial: Tower, final: Tower, accumulators: Accumulators) -> Accumulators:
+    """Lets the final fit go on from the trial's weights. Returns Adagrad's state for it, so that
+    known tokens take steps as short as the trial's last, and new ones as long as its first."""
+    return {
+        new: torch.where(sources >= 0, accumulators[old][sources], 0)
+        for old, new, sources in _copied_tables(trial, final)
+        if old in accumulators and len(old)
+    }
+
+
 def _copy_tower(old: Tower, new: Tower, lr_scales: LrScales, scale: float) -> None:
+    for _, table, sources in _copied_tables(old, new):
+        lr_scales[table] = lr_scales.get(table, 1) * torch.where(sources >= 0, scale, 1)
+
+
+def _copied_tables(old: Tower, new: Tower) -> list[CopiedTable]:
+    """Copies the weights of the fields that both towers have."""
+    copied: list[CopiedTable] = []
     for field, kind in new.encoding.fields.items():
         before = old.encoding.fields.get(field)
         if before and (before.shape, before.extractor) == (kind.shape, kind.extractor):
-            _copy_field(old, new, field, lr_scales, scale)
+            copied += _copy_field(old, new, field)
+    return copied
 
 
-def _copy_field(old: Tower, new: Tower, field: str, lr_scales: LrScales, scale: float) -> None:
-    sources = _matching_rows(old.encoding.encoders[field], new.encoding.encoders[field])
+def _copy_field(old: Tower, new: Tower, field: str) -> Iterator[CopiedTable]:
+    encoders = old.encoding.encoders[field], new.encoding.encoders[field]
+    sources = torch.from_numpy(_matching_rows(*encoders))
     before = dict(old.extractors[field].named_parameters())
     tables = {m.rows for m in new.extractors[field].modules() if isinstance(m, RowSum)}
     for name, parameter in new.extractors[field].named_parameters():
         if parameter in tables and parameter.shape[1:] == before[name].shape[1:]:
-            is_copied = torch.from_numpy(sources >= 0)
-            parameter[is_copied] = before[name][sources[sources >= 0]]
-            lr_scales[parameter] = lr_scales.get(parameter, 1) * torch.where(is_copied, scale, 1)
+            parameter[sources >= 0] = before[name][sources[sources >= 0]]
+            yield before[name], parameter, sources
         elif parameter.shape == before[name].shape:
             parameter.copy_(before[name])
 

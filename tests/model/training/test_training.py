@@ -1,4 +1,5 @@
 import random
+from itertools import compress
 
 import numpy as np
 import pytest
@@ -6,8 +7,9 @@ import torch
 
 import feat2vec
 from feat2vec.model.errors import BadInput
+from feat2vec.model.evaluation import holdout
 from tests import data
-from tests.model.helpers import NEW, purity
+from tests.model.helpers import NEW, purity, tokenised_of
 
 
 @pytest.mark.parametrize("field", ["title", "brand", "tags", "price", "added"])
@@ -98,3 +100,14 @@ def test_the_callers_matmul_precision_is_accepted_and_kept():
 
 def test_a_vector_does_not_depend_on_its_batch(model):
     assert np.array_equal(model.embed(NEW), np.concatenate([model.embed([r]) for r in NEW]))
+
+
+def test_a_large_catalogue_goes_on_from_the_trial_and_learns_the_held_out_records(monkeypatch):
+    monkeypatch.setattr(holdout, "MAX_RECORDS", 10)
+    records = [item | {"brand": f"only-{item['id']}"} for item in data.items()]
+    model = feat2vec.train(data.catalogue(records))
+    assert model.report["epochs"] == 2 < model.report["curves"][0]["chosen"]
+    assert purity(model, keys=["title"]) > 0.9
+    tokenised = tokenised_of(data.catalogue(records))
+    is_held = holdout.hold_out(tokenised.schema, tokenised.dataset)[1]["items"]
+    assert purity(model, list(compress(records, is_held)), ["brand"]) > 0.9
