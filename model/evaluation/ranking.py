@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from feat2vec.model.arrays.disk import slices
 from feat2vec.model.arrays.types import AnyArray, Floats, Ints
 from feat2vec.model.evaluation import baselines
 from feat2vec.model.evaluation.cases import (
@@ -19,7 +20,8 @@ from feat2vec.model.evaluation.cases import (
     Cases,
     cases_of,
 )
-from feat2vec.model.evaluation.metrics import K, chunks, top_figures
+from feat2vec.model.evaluation.metrics import SCORES_PER_CHUNK, K, chunks, top_figures
+from feat2vec.model.extractors.sums import weighted_sums
 from feat2vec.model.inference.recommender import (
     REPEAT_DECAY,
     RecommenderSettings,
@@ -231,8 +233,17 @@ class RankingEvaluator:
 
 
 def _by_features(histories: Matrix, features: Matrix) -> Scorer:
-    transposed = features.T.tocsr()
-    return lambda rows: torch.from_numpy((histories[rows] @ features @ transposed).toarray())
+    """`histories @ features @ features.T`. The products are nearly full, so they are made dense."""
+    by_item, by_feature = (bags_of(m.astype(np.float32).tocsr()) for m in (features, features.T))
+
+    def score(rows: Ints) -> torch.Tensor:
+        scores = []
+        for part in slices(len(rows), max(SCORES_PER_CHUNK // max(len(by_feature), 1), 1)):
+            had = torch.from_numpy(histories[rows[part]].T.toarray("C"))
+            scores.append(weighted_sums(weighted_sums(had, by_feature), by_item).T)
+        return torch.cat(scores).contiguous()
+
+    return score
 
 
 def _figures(cases: Cases, scorer: Scorer, depth: int) -> Figures:

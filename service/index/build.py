@@ -1,6 +1,7 @@
 """Writes the index files of a model and a dataset."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from feat2vec.model.arrays.files import map_arrays, new_folder, save_arrays
 from feat2vec.model.arrays.types import Arrays, Floats
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.inference.pooling import unit
+from feat2vec.model.progress import tracked
 from feat2vec.model.records import Dataset, Record, Rows, to_json
 from feat2vec.model.schema import Schema
 from feat2vec.service.index import ann, files
@@ -51,13 +53,16 @@ def write_index(
         link_files = _write_links(draft, model, imported.widened(model.schema), dataset)
         links = {name: map_arrays(draft / file) for name, file in link_files.items()}
         builder = _Builder(draft, model, imported, dataset, links)
-        for name in users_last(model, model.schema.searchable):
-            builder.add_table(name)
-        builder.add_recommenders()
         for name in model.tables:
             builder.add_entities(name, earlier)
-        if builder.to_index:  # in a subprocess, as the OpenMP threads of FAISS and torch conflict
-            run_module("feat2vec.service.index.ann_build", *builder.to_index)
+        # Embedding the records takes one core, so the entities are indexed meanwhile.
+        with ThreadPoolExecutor(1) as background:
+            entities = background.submit(_build_indexes, builder.take_unindexed())
+            for name in builder.tables:
+                builder.add_table(name)
+            builder.add_recommenders()
+            _build_indexes(builder.take_unindexed())
+            entities.result()
         by_table = sorted(
             builder.files, key=lambda t: list(model.tables).index(t.partition(".")[0])
         )
@@ -71,6 +76,12 @@ def write_index(
             "sizes": {file.name: file.stat().st_size for file in draft.iterdir()},
         }
         (draft / "base.json").write_bytes(orjson.dumps(contents))
+
+
+def _build_indexes(arguments: list[object]) -> None:
+    """In a subprocess, as the OpenMP threads of FAISS and torch conflict."""
+    if arguments:
+        run_module("feat2vec.service.index.ann_build", *arguments)
 
 
 def _write_links(
@@ -100,8 +111,9 @@ class _Builder:
         dataset: Dataset,
         links: dict[str, Arrays],
     ) -> None:
-        self.files: dict[str, str] = {}
-        self.to_index: list[object] = []
+        self.tables = list(users_last(model, model.schema.searchable))
+        self.files = {name: f"{at}.safetensors" for at, name in enumerate(self.tables)}
+        self._unindexed: list[object] = []
         self._folder, self._model, self._dataset, self._links = folder, model, dataset, links
         self._snapshot = files.bare_snapshot(model, imported, links, 0)
         self._queries = {name: self._likeness_queries(name) for name in model.tables}
@@ -147,15 +159,19 @@ class _Builder:
                 arrays = segment_arrays(encoder.entities, table.entity_vectors(field))
                 self._add_segment(target, arrays, with_hnsw=False)
             else:
-                for file in earlier.glob(f"{self._new_path(target).stem}.*"):
+                for file in earlier.glob(f"{self._path(target).stem}.*"):
                     (self._folder / file.name).hardlink_to(file)
 
-    def _new_path(self, target: str) -> Path:
-        self.files[target] = f"{len(self.files)}.safetensors"
-        return self._folder / self.files[target]
+    def take_unindexed(self) -> list[object]:
+        """The arguments of `ann_build` for the large files written since the last call."""
+        taken, self._unindexed = self._unindexed, []
+        return taken
+
+    def _path(self, target: str) -> Path:
+        return self._folder / self.files.setdefault(target, f"{len(self.files)}.safetensors")
 
     def _add_segment(self, target: str, arrays: Arrays, with_hnsw: bool) -> Path:
-        space, path = self._model.schema.spaces[target.partition(".")[0]], self._new_path(target)
+        space, path = self._model.schema.spaces[target.partition(".")[0]], self._path(target)
         probes = np.concatenate([self._queries[name] for name in sorted(space)])
         self._save(path, arrays | hash_order(arrays["hashes"]), probes, with_hnsw)
         return path
@@ -171,7 +187,8 @@ class _Builder:
         assert recommender
         users = self._snapshot.views[relation.users].base.segment
         attributes = users.arrays.get(relation.attributes_key)
-        for rows in chain([[]], chunked(range(len(users)))):
+        chunks = tracked(f"{relation.users}: queries", chunked(range(len(users))), len(users))
+        for rows in chain([[]], chunks):
             vectors = np.zeros((len(rows), recommender.width), np.float32)
             for vector, row, key in zip(vectors, rows, users.ids(rows)):
                 history = self._snapshot.history(relation, key, items)
@@ -182,13 +199,14 @@ class _Builder:
     def _save(self, path: Path, arrays: Arrays, probes: Floats, with_hnsw: bool) -> None:
         save_arrays(path, arrays | {"probes": probes})
         if len(arrays["vectors"]) > ann.MAX_EXACT_ROWS:
-            self.to_index += [path, with_hnsw]
+            self._unindexed += [path, with_hnsw]
 
     def _chunks(self, name: str) -> Iterator[tuple[list[str], list[Record]]]:
         """Ids and records in the order of a segment. The first chunk is empty, so that an empty
         table has arrays too."""
         rows = self._dataset[name]
-        for keyed in chain([[]], chunked(rows.take(rows.keys.order).keyed())):
+        chunks = tracked(name, chunked(rows.take(rows.keys.order).keyed()), len(rows))
+        for keyed in chain([[]], chunks):
             yield [key for key, _ in keyed], [record for _, record in keyed]
 
     def _likeness_queries(self, name: str) -> Floats:

@@ -122,7 +122,9 @@ class Interactions(Objective):
         items, place = np.unique(np.append(history.events.items, negatives), return_inverse=True)
         of_events, of_negatives = place[: len(history)], place[len(history) :]
         id_dropout = network.tensor(self._id_dropout[items, None])
-        vectors = network.items.records(self._items.take(items), id_dropout)
+        # A small catalogue is in every batch whole, and its bags then keep their transposes.
+        bags = self._items.bags if len(items) == len(self._items) else self._items.take(items)
+        vectors = network.items.records(bags, id_dropout)
         chosen = vectors.index_select(0, network.tensor(of_events))
         users = network.user_vectors(queries, chosen, self._users)
         seen_cells, is_repeat = _seen(queries, stops, targets, of_events, of_negatives)
