@@ -1,15 +1,12 @@
 """A factorization machine: a row's score is its variables' biases plus the dot product of each pair
 of their vectors. Threads update it without locks (Hogwild), as they seldom collide."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import void
-from numba.extending import intrinsic
 
 from feat2vec.model.arrays.bags import Bags
-from feat2vec.model.arrays.compiled import compiled
+from feat2vec.model.arrays.compiled import compiled, prefetch
 from feat2vec.model.arrays.types import Floats, Ints
 from feat2vec.model.corpus.counts import Numbers
 
@@ -19,6 +16,7 @@ MAX_ERROR = np.float32(4)
 CACHE_LINE = 16
 """Floats per cache line. Vectors are padded to whole lines with zeros, which stay zero."""
 PREFETCH_ROWS = 8
+"""Without prefetching, cache misses on rare words take two thirds of the time."""
 
 
 class FactorizationMachine(NamedTuple):
@@ -53,23 +51,6 @@ class FactorizationMachine(NamedTuple):
         )
 
 
-def _prefetching(_: Any, array: Any, index: Any) -> Any:
-    """Emits a CPU prefetch. Without it, cache misses on rare words take two thirds of the time."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [address, number(1), number(3), number(1)])
-
-    return void(array, index), generate
-
-
-_prefetch: Any = intrinsic(_prefetching)
-
-
 @compiled(fastmath=True, error_model="numpy")
 def _step(
     factors: Floats,
@@ -88,9 +69,9 @@ def _step(
         soon = min(row + PREFETCH_ROWS, len(targets) - 1)
         for group in (left[soon], right[soon]):
             for entry in range(offsets[group], offsets[group + 1]):
-                _prefetch(scalars, 2 * variables[entry])
+                prefetch(scalars, 2 * variables[entry])
                 for at in range(0, width, CACHE_LINE):
-                    _prefetch(factors, variables[entry] * width + at)
+                    prefetch(factors, variables[entry] * width + at)
 
         # A dot product with the running sum of earlier vectors covers every pair once.
         error = -targets[row]

@@ -81,8 +81,8 @@ class TrainedModel:
                 raise BadInput(f"the model {self.version} has non-finite weights in {name}")
 
     def warm_up(self) -> None:
-        """Loads deep extractors now, so that no request waits for them."""
+        """Loads compiled loops and deep extractors now, so that no request waits for them."""
         for table in self.table_models().values():
-            _ = table.networks
+            _ = table.row_sums, table.networks
             for backbone in table.encoding.backbones.values():
                 backbone.load()
