@@ -5,6 +5,7 @@ import gc
 import pickle
 import subprocess
 import sys
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ import pytest
 
 import feat2vec
 from feat2vec.model.errors import BadInput
+from feat2vec.model.schema import read_config
+from feat2vec.model.sources import read_sources
 from tests import data
 from tests.model.helpers import with_likes
 
@@ -21,7 +24,7 @@ ITEMS, LIKES = data.items(60), data.likes(20, 60, 6)
 
 
 def with_extra_columns(kind, records):
-    """Some of them have types that DuckDB cannot read."""
+    """Some of them have types that no field could read."""
     if kind == "polars":
         extra = pl.Series("notes", [object()] * len(records), pl.Object)
         return pl.DataFrame(records).with_columns(extra, user_count=1)
@@ -74,6 +77,47 @@ def test_the_frame_of_training_gives_the_stored_vectors():
     assert model.embed(frame)[list(map(int, ids))] == pytest.approx(vectors, abs=1e-6)
     places = [{"place": [3, -3]}]
     assert np.array_equal(model.embed(pd.DataFrame(places)), model.embed(places))
+
+
+def test_pandas_own_types_are_read_for_what_they_hold():
+    columns = {
+        "id": ("id", pd.array([2**60 + 1, 2], "Int64"), [str(2**60 + 1), "2"]),
+        "sets": ("categories", [{"b", "a"}, np.array(["c"])], [["a", "b"], ["c"]]),
+        "mixed": ("number", pd.Series([2**60 + 1, 0.5], dtype=object), [2**60 + 1, 0.5]),
+        "whole": ("number", pd.array([2**60 + 1, None], "Int64"), [2**60 + 1, None]),
+        "short": ("number", pd.array([19.99, None], "Float32"), [19.99, None]),
+        "arrow": ("number", pd.array([19.99, None], "float32[pyarrow]"), [19.99, None]),
+        "vector": ("vector", [np.float32([0.1, 2]), None], [[0.1, 2], None]),
+        "binned": ("category", pd.cut([1, 7], [0, 5]), ["(0, 5]", None]),
+        "codes": ("category", pd.Categorical([7, None]), ["7", None]),
+        "flag": ("boolean", pd.array([True, None], "boolean"), [True, None]),
+        "naive": ("date", pd.to_datetime(["1970-01-02", None]).as_unit("ns"), ["1970-01-02", None]),
+        "day": (
+            "date",
+            pd.array([date(2024, 3, 31), None], "date32[pyarrow]"),
+            ["2024-03-31", None],
+        ),
+        "zoned": (
+            "date",
+            pd.to_datetime(["2024-03-31 12:00:00.000000001+02:00", None]),
+            ["2024-03-31T10:00:00Z", None],
+        ),
+    }
+    frame = pd.DataFrame({name: values for name, (_, values, _) in columns.items()})
+    fields = {name: kind for name, (kind, _, _) in columns.items() if name != "id"}
+    rows = read_sources(*read_config(data.catalogue(frame, fields))).rows["items"]
+    found = {name: list(column) for name, column in ({"id": rows.keys} | rows.columns).items()}
+    assert found == {name: expected for name, (_, _, expected) in columns.items()}
+
+
+def test_a_row_of_a_frame_is_a_record(shop_model):
+    row = with_extra_columns("pandas", ITEMS).iloc[3]
+    assert shop_model.similar(record=row) == shop_model.similar(record=ITEMS[3])
+
+
+def test_a_frame_is_no_config():
+    with pytest.raises(BadInput, match="the config is a path or a dict, not DataFrame"):
+        feat2vec.train(pd.DataFrame(ITEMS))
 
 
 def test_a_frames_columns_tell_its_table(shop_model):

@@ -10,6 +10,7 @@ from feat2vec.model.arrays.columns import Column, ColumnWriter
 from feat2vec.model.errors import BadInput, Feat2VecError, show
 from feat2vec.model.fields import Field
 from feat2vec.model.fields.ref import Ref, SavedAsFloats, are_floats
+from feat2vec.model.progress import tracked
 from feat2vec.model.records import REPEAT_JOINT, Record, Rows, check_unique, keys_of, repeats
 from feat2vec.model.schema import Schema, Table
 from feat2vec.model.sources.cells import Cells, Scalars
@@ -171,7 +172,8 @@ def _parse_column(name: str, field: Field, cells: Cells, folder: Path) -> tuple[
     may_cache, has_value = not field.is_image, False
     column = ColumnWriter()
     known: dict[str, Any] = {}  # parsed values by text, as a lookup is faster than a parse
-    for chunks in zip(*(part.chunks() for part in parts)):
+    first = tracked(name, parts[0].chunks(), cells.row_count)
+    for chunks in zip(first, *(part.chunks() for part in parts[1:])):
         raws: Sequence[Any] = list(map(list, zip(*chunks))) if is_group else chunks[0]
         values: list[Any] = []
         try:

@@ -1,8 +1,10 @@
-"""Data frames of pandas, Polars and Arrow, read through DuckDB."""
+"""Data frames of pandas, Polars and Arrow."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
+from feat2vec.model.arrays.columns import CHUNK
+from feat2vec.model.arrays.disk import slices
 from feat2vec.model.errors import BadInput, listed, show
 from feat2vec.model.schema import Schema, Table
 from feat2vec.model.sources.cells import Cells, find_columns, plain_name
@@ -18,12 +20,8 @@ def read_frame(origin: str, frame: Any, wanted: list[str]) -> Cells:
         cells.check_keys(origin)
         return cells
     positions = find_columns(wanted, column_names(frame), origin)
-    distinct = list(dict.fromkeys(positions))
-    with duckdb_connection(origin) as connection:
-        # DuckDB refuses a whole frame for one column of a type that it lacks.
-        connection.register("source", _columns_at(frame, distinct))
-        rows = fetch_rows(connection, "FROM source", map(distinct.index, positions))
-        cells.add(f"{origin}, row", enumerate(rows, 1))
+    rows = _pandas_rows(frame, positions) if _is_pandas(frame) else _rows(frame, positions, origin)
+    cells.add(f"{origin}, row", enumerate(rows, 1))
     return cells
 
 
@@ -31,7 +29,7 @@ def column_names(frame: Any) -> list[str]:
     """In pandas, the named levels of the index follow the columns."""
     if _is_pandas(frame):
         return list(map(str, [*frame.columns, *_index_levels(frame)]))
-    if hasattr(frame, "collect_schema"):  # Polars
+    if _is_polars(frame):
         return list(frame.collect_schema())
     if hasattr(frame, "column_names"):  # Arrow
         return list(frame.column_names)
@@ -43,19 +41,46 @@ def _is_pandas(frame: Any) -> bool:
     return hasattr(frame, "iloc") and frame.ndim == 2
 
 
+def _is_polars(frame: Any) -> bool:
+    return hasattr(frame, "collect_schema")
+
+
 def _index_levels(frame: Any) -> list[Any]:
     return [name for name in frame.index.names if name is not None and name not in frame.columns]
 
 
-def _columns_at(frame: Any, positions: list[int]) -> Any:
-    if _is_pandas(frame):
-        whole = frame.copy(deep=False)
-        for name in _index_levels(frame):
-            whole[name] = frame.index.get_level_values(name)
-        return whole.iloc[:, positions].set_axis(list(map(str, positions)), axis=1)
-    if hasattr(frame, "collect_schema"):
-        return frame.lazy().collect()[:, positions]
-    return frame.select(positions)
+def _pandas_rows(frame: Any, positions: list[int]) -> Iterator[Sequence[Any]]:
+    """Not through DuckDB, which turns a column of mixed objects, or of sets, into their text."""
+    levels = _index_levels(frame)
+    for part in (frame.iloc[rows] for rows in slices(len(frame), CHUNK)):
+        width = part.shape[1]
+        columns = (
+            part.iloc[:, at] if at < width else part.index.get_level_values(levels[at - width])
+            for at in positions
+        )
+        yield from zip(*map(_values, columns))
+
+
+def _values(column: Any) -> list[Any]:
+    """Missing values are left out of the array, as with them it would turn integers into floats."""
+    present = column[is_present := column.notna()]
+    if column.dtype.kind == "M":  # in UTC
+        values = present.to_numpy("datetime64[us]").astype(str).tolist()
+    elif (array := present.to_numpy()).dtype.kind in "mM":  # NumPy would give nanoseconds
+        values = plain(present.to_numpy(object))
+    else:
+        values = plain(array)
+    remaining = iter(values)
+    return [next(remaining) if flag else None for flag in is_present.tolist()]
+
+
+def _rows(frame: Any, positions: list[int], origin: str) -> Iterator[Sequence[Any]]:
+    """Selects first, as DuckDB refuses a whole table for one column of a type that it lacks."""
+    distinct = list(dict.fromkeys(positions))
+    selected = frame.lazy().collect()[:, distinct] if _is_polars(frame) else frame.select(distinct)
+    with duckdb_connection(origin) as connection:
+        connection.register("source", selected)
+        yield from fetch_rows(connection, "FROM source", map(distinct.index, positions))
 
 
 def inputs_in(table: Table, header: Iterable[str]) -> dict[str, list[str]]:

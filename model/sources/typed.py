@@ -80,6 +80,8 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, list | tuple):
         return [plain(element) for element in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(plain, value), key=repr)
     if isinstance(value, dict):
         return {plain(key): plain(element) for key, element in value.items()}
     if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
@@ -88,7 +90,7 @@ def plain(value: Any) -> Any:
         return int(value) if value.is_finite() and value == int(value) else float(value)
     if isinstance(value, date):
         return value.isoformat()
-    if isinstance(value, UUID):
+    if isinstance(value, UUID) or type(value).__name__ in ("Interval", "Period"):  # of pandas
         return str(value)
     if hasattr(value, "tolist"):
         if str(getattr(value, "dtype", "")) in ("float32", "float16"):  # see `_selected`

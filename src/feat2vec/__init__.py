@@ -35,3 +35,7 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(import_module(f"feat2vec.{module}"), name)
     raise AttributeError(f"module 'feat2vec' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

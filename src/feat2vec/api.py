@@ -1,7 +1,9 @@
 """Training and using a model inside a Python process, with no server or database."""
 
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from shutil import copytree
 from tempfile import TemporaryDirectory
@@ -13,6 +15,7 @@ from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, first_problem, listed
 from feat2vec.model.inference import storage
 from feat2vec.model.inference.model import TrainedModel
+from feat2vec.model.progress import silently
 from feat2vec.model.records import Dataset, Record, Rows, parse_records
 from feat2vec.model.schema import Config
 from feat2vec.model.sources import Sources, frames, read_records
@@ -89,9 +92,14 @@ class Model:
 
     @keywords_of(Query)
     def similar(self, **query: Any) -> list[dict[str, Any]]:
-        """Takes the keys of `POST /similar`, and returns its results."""
+        """Takes the keys of `POST /similar`, and returns its results. `record` may be a row of a
+        pandas frame."""
         from feat2vec.service.search.similar import search
 
+        if hasattr(query.get("record"), "to_frame"):
+            frame = query["record"].to_frame().T
+            table, (record,) = self._parse(frame, query.get("table"), self._trained.tables)
+            query |= {"table": table, "record": record}
         return search(self._snapshot, _checked(Query, query)).results
 
     @keywords_of(RecommendQuery)
@@ -206,19 +214,33 @@ def _checked(kind: type[Keys], query: dict[str, Any]) -> Keys:
         raise first_problem(error) from None
 
 
-def train(config: Config, tables: Mapping[str, Any] | None = None, device: Device = "cpu") -> Model:
+def train(
+    config: Config,
+    tables: Mapping[str, Any] | None = None,
+    device: Device = "cpu",
+    verbose: bool = False,
+) -> Model:
     """Trains a model in this process, with no server or database.
 
     `config` is the path of a `feat2vec.toml`, or the same as a dict. `tables` replaces the
-    sources of the named tables with data frames or lists of dicts.
+    sources of the named tables with data frames or lists of dicts. `verbose` prints the progress
+    and the scores, as the command does.
 
     Usage:
 
         model = feat2vec.train("feat2vec.toml", tables={"movies": frame})
         model.save("movies-model")
     """
-    job = Job(config, tables, RunOptions(device=device))
-    return Model(job.train(job.sources.dataset()), job.sources)
+    from feat2vec import display
+
+    if not isinstance(config, str | PathLike | Mapping):
+        raise BadInput(f"the config is a path or a dict, not {type(config).__name__}")
+    with display.progress_bar() if verbose else nullcontext(silently) as progress:
+        job = Job(config, tables, RunOptions(progress, device=device))
+        trained = job.train(job.sources.dataset())
+    if verbose:
+        display.print_report(trained.report)
+    return Model(trained, job.sources)
 
 
 def load(path: str | Path) -> Model:
