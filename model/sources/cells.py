@@ -18,6 +18,7 @@ from feat2vec.model.arrays.types import AnyArray
 from feat2vec.model.errors import BadInput, show
 from feat2vec.model.fields.base import Scalar
 from feat2vec.model.fields.unicode import normalize
+from feat2vec.model.progress import tracked
 from feat2vec.model.sources.quoting import query_line, sql_name
 
 NumberedRow = tuple[int, Sequence[Any]]
@@ -94,7 +95,7 @@ class Cells:
         and the row number locate errors."""
         self._starts.append(len(self._numbers))
         self._origins.append(origin)
-        for chunk in chunked(rows, 512):
+        for chunk in tracked(origin.rpartition(",")[0], chunked(rows, 512)):
             numbers, values = zip(*chunk)
             self._numbers.extend(numbers)
             parts = zip(*values)

@@ -13,6 +13,7 @@ import orjson
 
 from feat2vec.model.arrays.columns import chunked
 from feat2vec.model.errors import BadInput
+from feat2vec.model.progress import tracked
 from feat2vec.model.sources.cells import partition_of, plain_name
 from feat2vec.model.sources.documents import Documents
 from feat2vec.model.sources.exported import File
@@ -128,7 +129,7 @@ class Staged:
         partition = self._partition(file, names)
         self.headers[file.name] = names = [*names, *partition]
         keys = [self._text_columns.setdefault(n, f"c{len(self._text_columns)}") for n in names]
-        for chunk in chunked(grid.records(), 512):
+        for chunk in tracked(file.name, chunked(grid.records(), 512)):
             lines, rows = zip(*chunk)
             columns: list[Any] = [list(map(str.strip, column)) for column in zip(*rows)]
             columns += ([value] * len(lines) for value in partition.values())

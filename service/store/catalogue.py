@@ -192,7 +192,7 @@ def read_changes(connection: sa.Connection, since: int) -> list[Change]:
 
 
 def _keys(table: Table, new: Sequence[Record]) -> list[str]:
-    named = [*table.stored, *filter(None, [table.id])]
+    named = [table.id] if table.id else table.stored
     columns = {field: [record.get(field) for record in new] for field in named}
     return list(keys_of(table, columns, "record {}".format))
 
@@ -206,8 +206,11 @@ def _distinct_keys(table: Table, new: Sequence[Record]) -> list[str]:
 
 
 def _without_ids(table: Table, new: Sequence[Record]) -> list[tuple[str, Record]]:
-    values = ({field: r[field] for field in r if field != table.id} for r in new)
-    return list(zip(_distinct_keys(table, new), values))
+    keyed = list(zip(_distinct_keys(table, new), map(dict, new)))
+    if table.id is not None:
+        for _, record in keyed:
+            del record[table.id]
+    return keyed
 
 
 def not_found(name: str, key: str) -> NotFound:

@@ -8,11 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 
 import sqlalchemy as sa
 
-from feat2vec.model.arrays.columns import Column
+from feat2vec.model.arrays.columns import Column, chunked
 from feat2vec.model.errors import BadInput, Conflict, Unavailable
+from feat2vec.model.progress import tracked
 from feat2vec.model.records import KEY_JOINT, Rows
 from feat2vec.model.schema import Schema
 from feat2vec.model.sources import Sources, referenced_rows
@@ -96,8 +98,8 @@ class Import:
 
     def _changes(self) -> Iterator[Changes]:
         yield from ((name, zip(keys)) for name, keys in self.removed.items())
-        for plan in self.tables.values():
-            yield from plan.changes()
+        for name, rows in chain.from_iterable(plan.changes() for plan in self.tables.values()):
+            yield name, chain.from_iterable(tracked(owner_of(name), chunked(rows)))
 
     def _stage_writes(self, connection: sa.Connection, written: dict[str, list[Row]]) -> None:
         forgotten = {name: written.pop(forgotten_name(name), []) for name in self.tables}

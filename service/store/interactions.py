@@ -148,7 +148,9 @@ class InteractionBatch:
         key = pair + MARKER_SUFFIX
         if (earlier := self.before.get(key)) and earlier.erased_at is not None:
             counters.append(earlier.erased_at)
-        self.before[key] = Row(key, erased_at=max(counters, default=math.inf))
+        self.before[key] = Row(
+            key, None, second_ref_of(self._table, key), erased_at=max(counters, default=math.inf)
+        )
         self._delete(self._live[pair])
         self._write(key, None)
 

@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import orjson
 import sqlalchemy as sa
 
 from feat2vec.model.arrays.columns import chunked, fingerprint
-from feat2vec.model.records import KEY_JOINT, to_json
+from feat2vec.model.records import KEY_JOINT, Record, to_json
 from feat2vec.model.schema import Table
 from feat2vec.model.sources.exported import File
-from feat2vec.service.store.merge import NEVER, Stored, Write
-from feat2vec.service.store.tables import records
+from feat2vec.service.store.merge import NEVER, Stored, Write, put
 
 NO_DIGEST = 0
 """The `source_digest` of what is in the source, but deleted."""
@@ -33,7 +33,8 @@ class Row(NamedTuple):
     source_file: int | None = None
     """The hash of the name of the file in a glob that held it."""
     writes: str | None = None
-    """JSON of `Stored.put_at` and `Stored.writes`. A written row without it counts as PUT whole."""
+    """A JSON list of `Stored.put_at` and `Stored.writes`. A written row without one counts as PUT
+    whole. Such a row may hold here the `data` that the import wrote, until the next import."""
     revision: int | None = None
     """Of the last write over HTTP. None once an import has replaced all that was written."""
     written_at: float | None = None
@@ -61,14 +62,34 @@ class Row(NamedTuple):
             return None
         values = None if self.data is None else orjson.loads(self.data)
         is_in_source = self.source_digest is not None
-        if self.writes is not None:
-            put_at, fields = orjson.loads(self.writes)
+        if isinstance(kept := self.writes and orjson.loads(self.writes), list):
+            put_at, fields = kept
             writes = {field: Write(*write) for field, write in fields.items()}
             return Stored(values, writes, NEVER if put_at is None else put_at, is_in_source)
         if values is None or self.written_at is None:
             return Stored(values, is_in_source=is_in_source)
+        if isinstance(kept, dict):
+            return put(Stored(kept, is_in_source=is_in_source), values, table.stored, self.time)
         writes = dict.fromkeys([*table.stored, *values], Write(self.written_at))
         return Stored(values, writes, self.written_at, is_in_source)
+
+    def after_put(self, table: Table, record: Record, revision: int, at: float) -> "Row":
+        """What `merge.put` makes of it. Where it can, it leaves the digests to `stored`,
+        as they would triple the time of a PUT."""
+        key, imported, second_ref, digest, file, writes = self[:6]
+        if digest is None:
+            writes = None
+        elif self.revision is None:
+            writes = imported
+        elif not (writes and writes.startswith("{")):
+            writes = _writes_json(put(self.stored(table), record, table.stored, at))
+        row = Row(key, to_json(record).decode(), second_ref, digest, file, writes, revision, at)
+        if self.erased_revision is None:
+            return row
+        restored_at = at if self.restored_at is None else self.restored_at
+        return row._replace(
+            erased_revision=self.erased_revision, erased_at=self.erased_at, restored_at=restored_at
+        )
 
     def written(self, stored: Stored, revision: int | None, at: float) -> "Row":
         return self._replace(revision=revision, written_at=at).holding(stored)
@@ -80,15 +101,15 @@ class Row(NamedTuple):
             is_implied = self.revision is None or (data is None and not stored.writes)
         else:
             is_implied = data is None or stored.put_at == self.written_at
-        if is_implied:
-            return self._replace(data=data, writes=None)
-        put_at = None if stored.put_at == NEVER else stored.put_at
-        writes = orjson.dumps([put_at, stored.writes], tuple, orjson.OPT_SORT_KEYS)
-        return self._replace(data=data, writes=writes.decode())
+        return self._replace(data=data, writes=None if is_implied else _writes_json(stored))
 
 
-AT_KEYS = (records.c.table_name == sa.bindparam("name")) & records.c.key.in_(sa.bindparam("keys"))
-_ROWS_AT = sa.select(*records.c[Row._fields]).where(AT_KEYS)
+def _writes_json(stored: Stored) -> str:
+    put_at = None if stored.put_at == NEVER else stored.put_at
+    return orjson.dumps([put_at, stored.writes], tuple, orjson.OPT_SORT_KEYS).decode()
+
+
+_SELECT = f"SELECT {', '.join(Row._fields)} FROM"
 _ON_CONFLICT = "ON CONFLICT (table_name, key) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in Row._fields[1:]
 )
@@ -115,9 +136,18 @@ def select_rows(
     return list(map(Row._make, connection.execute(query).all()))
 
 
-def rows_at(connection: sa.Connection, name: str, keys: Iterable[str]) -> Iterator[Row]:
+def rows_at(
+    connection: sa.Connection, name: str, keys: Iterable[str], condition: str = "true"
+) -> Iterator[Row]:
+    """Of `records`. Plain SQL, as SQLAlchemy takes longer to expand a list than the query takes."""
+    select = f"{_SELECT} records WHERE {condition} AND table_name ="
     for chunk in chunked(keys):
-        yield from map(Row._make, connection.execute(_ROWS_AT, {"name": name, "keys": chunk}).all())
+        if connection.dialect.name == "sqlite":
+            sql = f"{select} ? AND key IN (?{', ?' * (len(chunk) - 1)})"
+            found = connection.exec_driver_sql(sql, (name, *chunk))
+        else:
+            found = connection.exec_driver_sql(f"{select} %s AND key = ANY(%s)", (name, chunk))
+        yield from map(Row._make, found.all())
 
 
 def rows_under(
@@ -125,15 +155,15 @@ def rows_under(
 ) -> Iterator[Row]:
     """The rows whose key is one of `prefixes`, or adds further parts to one. Both statements force
     one range scan of the primary key for each prefix."""
-    select, table = f"SELECT {', '.join(Row._fields)} FROM", target.name
+    table = target.name
     in_range = f"key >= column1 AND key < column1 || '{AFTER_JOINT}'"
     for chunk in chunked(set(prefixes)):
         if connection.dialect.name == "sqlite":
             values = ", ".join(["(?)"] * len(chunk))
-            sql = f"{select} (VALUES {values}) CROSS JOIN {table} ON table_name = ? AND {in_range}"
+            sql = f"{_SELECT} (VALUES {values}) CROSS JOIN {table} ON table_name = ? AND {in_range}"
             found = connection.exec_driver_sql(sql, (*chunk, name))
         else:
-            scan = f"{select} {table} WHERE table_name = %s AND {in_range} OFFSET 0"
+            scan = f"{_SELECT} {table} WHERE table_name = %s AND {in_range} OFFSET 0"
             sql = f"SELECT r.* FROM unnest(%s::text[]) AS p (column1), LATERAL ({scan}) AS r"
             found = connection.exec_driver_sql(sql, (chunk, name))
         yield from map(Row._make, found.all())
@@ -154,14 +184,19 @@ def upsert(
     """Inserts or replaces rows with distinct keys. Last columns that all rows leave out are null.
     Uses plain SQL on tuples, which is several times faster than SQLAlchemy statements on dicts."""
     for chunk in chunked(rows, 5000):
-        columns = Row._fields[: len(chunk[0])]
+        # A null takes longer to send than a value, so columns of nothing else are left out.
+        columns = {
+            column: cells
+            for column, cells in zip(Row._fields, zip(*chunk))
+            if cells[0] is not None or cells.count(None) < len(cells)
+        }
         if connection.dialect.name == "sqlite":
             values = f"VALUES (?{', ?' * len(columns)})"
-            parameters: Any = [(name, *row) for row in chunk]
+            parameters: Any = list(zip(repeat(name), *columns.values()))
         else:
             types = {sa.BigInteger: "int8", sa.Double: "float8", sa.Text: "text"}
             arrays = (f"%b::{types[type(target.c[column].type)]}[]" for column in columns)
             values = f"SELECT %s, * FROM unnest({', '.join(arrays)})"
-            parameters = (name, *map(list, zip(*chunk)))
+            parameters = (name, *map(list, columns.values()))
         insert = f"INSERT INTO {target.name} (table_name, {', '.join(columns)}) {values}"
         connection.exec_driver_sql(f"{insert} {_ON_CONFLICT}", parameters)

@@ -12,15 +12,12 @@ from feat2vec.model.schema import Schema, Table
 from feat2vec.service.store import erased_interactions, merge, staging, timeline
 from feat2vec.service.store.forgotten import add_forgotten
 from feat2vec.service.store.interactions import InteractionBatch, second_ref_of
-from feat2vec.service.store.merge import Stored
-from feat2vec.service.store.rows import AT_KEYS, Row, rows_at, rows_under, upsert
+from feat2vec.service.store.rows import Row, rows_at, rows_under, upsert
 from feat2vec.service.store.tables import records, staged, state
 
 _COUNT = state.update().values(revision=state.c.revision + 1)
 _REVISION = sa.select(state.c.revision, staging.IS_COMMITTED)
-_DELETED = sa.select(records.c.key).where(
-    AT_KEYS, records.c.data.is_(None), records.c.revision.is_not(None)
-)
+_IS_TOMBSTONE = "data IS NULL AND revision IS NOT NULL"
 
 Keyed = list[tuple[str, Record]]
 
@@ -47,7 +44,7 @@ class Writer:
             stored = before[key].stored(self._table) if key in before else None
             if stored is not None and stored.values is not None:
                 stored = merge.patch(stored, own, at := next(self._times))
-                rows.append(self._written(before[key], stored, at))
+                rows.append(before[key].written(stored, self.revision, at))
                 patched[key] = stored.values or {}
         upsert(self._connection, records, self._name, rows)
         return patched
@@ -70,8 +67,7 @@ class Writer:
         for key, at in zip(filter(known.__contains__, keys), self._times):
             row = before.get(key, Row(key))
             row = row._replace(erased_revision=self.revision, erased_at=at, restored_at=None)
-            stored = merge.delete(row.stored(self._table), self._table.stored, at)
-            tombstones.append(self._written(row, stored, at))
+            tombstones.append(self._deleted(row, at))
         upsert(self._connection, records, self._name, tombstones)
         deleted = known.union(key for key, row in before.items() if row.is_tombstone)
         unknown = (key for key in keys if key not in deleted)
@@ -81,8 +77,8 @@ class Writer:
     def put_interactions(self, keyed: Keyed) -> int:
         """Skips those that name a deleted id, and returns the number of the others."""
         for ref, target in self._table.refs.items():
-            named = {"name": target, "keys": list({record[ref] for _, record in keyed})}
-            deleted = set(self._connection.scalars(_DELETED, named))
+            named = {record[ref] for _, record in keyed}
+            deleted = {row.key for row in rows_at(self._connection, target, named, _IS_TOMBSTONE)}
             keyed = [(key, record) for key, record in keyed if record[ref] not in deleted]
         batch = InteractionBatch(self._table, self._rows_under)
         batch.put(keyed)
@@ -99,22 +95,16 @@ class Writer:
     def _replace(self, changes: Mapping[str, Record | None], before: Mapping[str, Row]) -> None:
         rows, table = [], self._table
         for (key, record), at in zip(changes.items(), self._times):
-            row = before.get(key, Row(key))
-            if row.source_digest is None:  # `Row.holding` would store none of the fields' writes
-                stored = Stored(record, put_at=at)
-            elif record is None:
-                stored = merge.delete(row.stored(table), table.stored, at)
+            row = before.get(key) or Row(key, None, second_ref_of(table, key))
+            if record is None:
+                rows.append(self._deleted(row, at))
             else:
-                stored = merge.put(row.stored(table), record, table.stored, at)
-            if row.erased_revision is not None and row.restored_at is None:
-                row = row._replace(restored_at=at)
-            rows.append(self._written(row, stored, at))
+                rows.append(row.after_put(table, record, self.revision, at))
         upsert(self._connection, records, self._name, rows)
 
-    def _written(self, row: Row, stored: Stored, at: float) -> Row:
-        second_ref = second_ref_of(self._table, row.key)
-        row = row._replace(second_ref=second_ref, revision=self.revision, written_at=at)
-        return row.holding(stored)
+    def _deleted(self, row: Row, at: float) -> Row:
+        stored = merge.delete(row.stored(self._table), self._table.stored, at)
+        return row.written(stored, self.revision, at)
 
     def _rows_at(self, keys: Iterable[str]) -> dict[str, Row]:
         keys = list(keys)
