@@ -31,6 +31,14 @@ Result = TypeVar("Result")
 _adjust: ContextVar[Callable[[], None]] = ContextVar("adjust", default=lambda: None)
 
 
+def configure_libraries() -> None:
+    """Takes effect if called before torch is imported, and in child processes."""
+    # OpenMP's idle threads spin for milliseconds by default, on cores that other threads need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # MKL then rounds a matrix product the same way on any number of threads.
+    os.environ.setdefault("MKL_CBWR", "AUTO,STRICT")
+
+
 def cores() -> int:
     """OMP_NUM_THREADS, or else the cores that this process and its container may use."""
     if asked := _asked_threads():

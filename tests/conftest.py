@@ -7,9 +7,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import feat2vec
+from feat2vec.model.threads import configure_libraries
 from tests import data
 from tests.programs import Postgres, Site, missing
 
+configure_libraries()  # before a test uses torch, so that all processes round alike
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -9,6 +9,7 @@ from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.records import Dataset
 from feat2vec.model.schema import Config, Schema, read_config
 from feat2vec.model.sources import Sources, read_sources
+from feat2vec.model.threads import configure_libraries
 from feat2vec.model.training.options import RunOptions
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Job:
         imported: Schema | None = None,
     ) -> None:
         """`imported` is the schema of the last import, whose inferred formats carry over."""
+        configure_libraries()
         self._imported = imported
         (self._schema, self._folder), self._options = read_config(config, tables), options
         if self._schema.corpus and (

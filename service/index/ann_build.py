@@ -16,6 +16,8 @@ import numpy as np
 from feat2vec.model.arrays.disk import slices
 from feat2vec.model.arrays.files import map_arrays, save_arrays
 from feat2vec.model.arrays.types import Floats, Ints
+from feat2vec.model.progress import report_loop, tracked
+from feat2vec.model.threads import adjust_threads, using_free_cores
 from feat2vec.service.index.ann import HNSW_COST_PER_EF, SearchParams
 from feat2vec.service.index.quantised import Codes, Graph
 
@@ -45,6 +47,8 @@ def build(path: Path, with_hnsw: bool) -> None:
         queries[queries.any(axis=1)]
         for queries in (vectors[random.choice(len(vectors), SAMPLED_VECTORS)], probes)
     )
+    report_loop("preparing an index")
+    adjust_threads()
     scores, truth = faiss.knn(
         np.vstack([inside, outside]), vectors, NEIGHBOURS, faiss.METRIC_INNER_PRODUCT
     )
@@ -73,9 +77,9 @@ def _build_ivf(vectors: Floats, random: np.random.Generator) -> Any:
     nlist, dim = math.isqrt(len(vectors)), vectors.shape[1]
     ivf = faiss.index_factory(dim, f"IVF{nlist},PQ{dim}x4fsr", faiss.METRIC_INNER_PRODUCT)
     ivf.cp.niter, ivf.pq.cp.niter = 10, 10
+    adjust_threads()
     ivf.train(vectors[np.sort(random.choice(len(vectors), 40 * nlist, replace=False))])
-    for part in slices(len(vectors), 1 << 16):
-        ivf.add(vectors[part])
+    _add(ivf, vectors, "IVF")
     return ivf
 
 
@@ -83,7 +87,7 @@ def _build_hnsw(vectors: Floats) -> Graph:
     index = faiss.index_factory(vectors.shape[1], "HNSW24", faiss.METRIC_INNER_PRODUCT)
     hnsw = index.hnsw
     hnsw.efConstruction = 160
-    index.add(vectors)
+    _add(index, vectors, "HNSW")
     level_starts = faiss.vector_to_array(hnsw.cum_nneighbor_per_level)[: hnsw.max_level + 2]
     return Graph(
         faiss.vector_to_array(hnsw.neighbors),
@@ -91,6 +95,13 @@ def _build_hnsw(vectors: Floats) -> Graph:
         level_starts.astype(np.int64),
         np.array([hnsw.entry_point]),
     )
+
+
+def _add(index: Any, vectors: Floats, title: str) -> None:
+    parts = (vectors[part] for part in slices(len(vectors), max(len(vectors) // 32, 8192)))
+    for part in tracked(title, parts, len(vectors)):
+        adjust_threads()
+        index.add(part)
 
 
 def _tune_nprobe(ivf: Any, queries: Floats, neighbours: Floats) -> int:
@@ -123,5 +134,6 @@ def _tune_ef_search(
 
 
 if __name__ == "__main__":
-    for file, with_hnsw in zip(sys.argv[1::2], sys.argv[2::2]):
-        build(Path(file), with_hnsw == "True")
+    with using_free_cores(faiss.omp_get_max_threads(), faiss.omp_set_num_threads):
+        for file, with_hnsw in zip(sys.argv[1::2], sys.argv[2::2]):
+            build(Path(file), with_hnsw == "True")

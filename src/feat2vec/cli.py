@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 import typer
 from typer import Argument, Option
 
+from feat2vec.model.threads import configure_libraries
+
 if TYPE_CHECKING:
     from feat2vec.service.settings import ServerSettings, StorageSettings
     from feat2vec.service.store.home import Home
@@ -363,9 +365,7 @@ def _home() -> "Home":
 
 
 def main() -> None:
-    # OpenMP threads busy-wait for long by default, which makes training many times slower when
-    # another process, such as the server, competes for a core.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    configure_libraries()
     try:
         app(prog_name="feat2vec")
     except Exception as error:
