@@ -4,14 +4,16 @@ same, and the latest interactions."""
 import numpy as np
 
 from feat2vec.model.arrays.columns import hashes
-from feat2vec.model.arrays.types import Mask
+from feat2vec.model.arrays.types import Ints, Mask
 from feat2vec.model.inference.events import event_times
 from feat2vec.model.network.data import Masks, row_numbers
-from feat2vec.model.records import Dataset
-from feat2vec.model.schema import InteractionGroup, Schema
+from feat2vec.model.records import Dataset, Rows
+from feat2vec.model.schema import InteractionGroup, Label, Schema
 
 MIN_RECORDS = 200
 SHARE, MAX_RECORDS, MAX_LABELLED = 0.1, 1000, 5000
+MIN_LABELLED, ENOUGH_LABELS = 50, 400
+"""Calibration needs examples, so a small table holds out a fifth of its labels, until so many."""
 LINKED_SHARE = 0.05
 """Replaces SHARE for users and items, which take their interactions with them."""
 MAX_SEEN = 200_000
@@ -29,14 +31,16 @@ def hold_out(schema: Schema, dataset: Dataset) -> tuple[Masks, Masks]:
     groups = schema.interaction_groups
     for name, table in schema.tables.items():
         rows, is_users = dataset[name], name in schema.tables_with_histories
-        if len(rows) >= MIN_RECORDS and (
-            table.label or is_users or (table.embedded and not table.refs)
-        ):
-            share = LINKED_SHARE if name in schema.linked and not table.label else SHARE
-            count = min(int(share * len(rows)), MAX_LABELLED if table.label else MAX_RECORDS)
-            order = np.argsort(rows.keys.hashes)
-            held[name][order[:count]] = True
-            skipped[name][order[count + MAX_SEEN :]] = len(schema.spaces[name]) == 1
+        if table.label:
+            order = labelled_rows(rows, table.label)
+            count = held_out_labels(len(order))
+        elif len(rows) >= MIN_RECORDS and (is_users or (table.embedded and not table.refs)):
+            share = LINKED_SHARE if name in schema.linked else SHARE
+            order, count = np.argsort(rows.keys.hashes), min(int(share * len(rows)), MAX_RECORDS)
+        else:
+            continue
+        held[name][order[:count]] = True
+        skipped[name][order[count + MAX_SEEN :]] = len(schema.spaces[name]) == 1
     for group in groups:
         if sum(len(dataset[name]) for name in group.tables) >= MIN_RECORDS:
             held |= (_latest if group.is_timed else _some_pairs)(schema, group, dataset)
@@ -46,6 +50,18 @@ def hold_out(schema: Schema, dataset: Dataset) -> tuple[Masks, Masks]:
             if len(new[target]):
                 held[name] |= row_numbers(new[target], dataset[name].columns[ref]) >= 0
     return {name: ~(held[name] | skipped[name]) for name in held}, held
+
+
+def labelled_rows(rows: Rows, label: Label) -> Ints:
+    """The rows that have the label, those that are held out first."""
+    present = np.flatnonzero(rows.columns[label.field].present)
+    return present[np.argsort(rows.keys.hashes[present])]
+
+
+def held_out_labels(labelled: int) -> int:
+    if labelled < MIN_LABELLED:
+        return 0
+    return min(max(int(SHARE * labelled), min(labelled // 5, ENOUGH_LABELS)), MAX_LABELLED)
 
 
 def _latest(schema: Schema, group: InteractionGroup, dataset: Dataset) -> dict[str, Mask]:

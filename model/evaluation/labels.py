@@ -1,112 +1,191 @@
 """Evaluates label predictions on held-out records."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.sparse.linalg import lsqr
+from scipy import sparse
 
 from feat2vec.model.arrays.bags import Bags
-from feat2vec.model.arrays.types import AnyArray
-from feat2vec.model.evaluation import baselines
-from feat2vec.model.evaluation.metrics import K, top_figures
-from feat2vec.model.inference import head
+from feat2vec.model.arrays.disk import slices
+from feat2vec.model.arrays.types import AnyArray, Floats, Ints
+from feat2vec.model.evaluation.calibration import blend, blend_weights
+from feat2vec.model.evaluation.holdout import MAX_SEEN
+from feat2vec.model.evaluation.linear import Linear, basis, fit_linear
+from feat2vec.model.evaluation.losses import losses
+from feat2vec.model.evaluation.metrics import SCORES_PER_CHUNK, K, chunks, top_figures
+from feat2vec.model.inference.head import Head
 from feat2vec.model.network.data import Encoded
 from feat2vec.model.network.features import Matrix, matrix, unit_rows
-from feat2vec.model.network.labels import encode_labels, label_factors
+from feat2vec.model.network.labels import encode_labels, label_vectors
 from feat2vec.model.network.network import Network
-from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF, Figures, Task, task
+from feat2vec.model.network.towers import to_array
+from feat2vec.model.report.tasks import LINEAR, MODEL, POPULARITY, TF_IDF, Figures, Task, task
 
-Predictions = AnyArray
+MAX_LINEAR_CLASSES = 32
+"""With more classes, logistic regression would take longer than the network."""
+MAX_LINEAR_PRODUCTS = 1 << 26
+"""The linear model learns from only as many rows as take so many multiplications a pass."""
+MIN_CALIBRATION_ROWS = 1000
+
+Method = Callable[[Ints], AnyArray]
+"""From rows to a head's outputs."""
+
+
+class Examples:
+    """The rows of a table that have a label, and what the model makes of them."""
+
+    def __init__(self, name: str, network: Network, data: dict[str, Encoded]) -> None:
+        self._name, self._network, self._data = name, network, data
+        self._tower, self._own = network.towers[name], data[name]
+        assert self._own.table.label and self._tower.label
+        column = self._own.rows.columns[self._own.table.label.field]
+        self.labels = encode_labels(self._tower.label, column)
+        self.classes = len(self._tower.label.get("classes", [None]))
+        rows = np.flatnonzero(self.labels.lengths)
+        self.rows = rows[np.argsort(self._own.rows.keys.hashes[rows])]
+        """In the order of `hold_out`, which is random."""
+
+    def targets(self, rows: Ints) -> Floats:
+        return np.asarray(matrix(self.labels.take(rows), self.classes).toarray())
+
+    def outputs(self, rows: Ints) -> AnyArray:
+        return self._through(Head.outputs, rows)
+
+    def network_outputs(self, rows: Ints) -> AnyArray:
+        return self._through(Head.network_outputs, rows)
+
+    def inputs(self, rows: Ints) -> Matrix:
+        """The linear model's: a column for each embedding row, and each record that a ref names."""
+        own, encoders = self._own, self._tower.encoding.encoders
+        parts = [matrix(own.bags[n].take(rows), encoders[n].size) for n in own.table.embedded]
+        for ref, target in own.table.refs.items():
+            named = own.refs[ref][rows]
+            parts.append(matrix(Bags.singles(named).keep(named >= 0), len(self._data[target])))
+        return sparse.hstack(parts, format="csr")
+
+    def fit_linear(self, penalty: float | None = None) -> Linear:
+        table, encoders = self._own.table, self._tower.encoding.encoders
+        bases = [
+            basis(encoders[name], encoders[name].size, field.is_categorical)
+            for name, field in table.embedded.items()
+        ]
+        bases += [basis(None, len(self._data[target]), True) for target in table.refs.values()]
+        entries = sum(len(self._own.bags[name].rows) for name in table.embedded) / len(self._own)
+        affordable = int(MAX_LINEAR_PRODUCTS / self.classes / (entries + len(table.refs) + 1))
+        rows, head = self.rows[: min(affordable, MAX_SEEN)], self._tower.export_head()
+        inputs, targets = self.inputs(rows), self.targets(rows)
+        return fit_linear(head.task, inputs, bases, targets, head.guess, penalty)
+
+    @torch.no_grad()
+    def _through(self, step: Callable[[Head, dict[str, Floats]], AnyArray], rows: Ints) -> AnyArray:
+        own, head, found = self._own, self._tower.export_head(), []
+        for part in slices(len(rows), 512):
+            bags = {field: own.bags[field].take(rows[part]) for field in own.table.embedded}
+            vectors = label_vectors(self._network, self._name, own, self._data, bags, rows[part])
+            found.append(step(head, {name: to_array(each) for name, each in vectors.items()}))
+        return np.concatenate(found)
 
 
 class LabelEvaluator:
     def __init__(
         self, name: str, network: Network, seen: dict[str, Encoded], whole: dict[str, Encoded]
     ) -> None:
-        self._name, self._network, self._seen, self._whole = name, network, seen, whole
-        self._tower, label = network.towers[name], seen[name].table.label
-        assert label and self._tower.label
-        self._label, self._state = label, self._tower.label
-        column = whole[name].rows.columns[label.field]
-        truth = encode_labels(self._state, column)
-        self._rows = np.flatnonzero(truth.lengths)
-        self._truth = truth.take(self._rows)
-        self._train_labels = encode_labels(self._state, seen[name].rows.columns[label.field])
+        self.name, self.tower = name, network.towers[name]
+        self.seen = Examples(name, network, whole | {name: seen[name]})
+        self.held = Examples(name, network, whole)
+        head = self.tower.export_head()
+        self._task, self._guess = head.task, head.guess
+        most = max(SCORES_PER_CHUNK // self.held.classes, MIN_CALIBRATION_ROWS)
+        self.sample = self.held.rows[:most]
+        """The held-out rows that choose the epoch and the calibration."""
 
-    @torch.no_grad()
-    def _model(self) -> Predictions:
-        own, logits = self._whole[self._name], []
-        for rows in np.array_split(self._rows, len(self._rows) // 512 + 1):
-            bags = {field: own.bags[field].take(rows) for field in own.table.embedded}
-            factors = label_factors(self._network, self._name, own, self._whole, bags, rows)
-            logits.append(head.scores(factors, dict(self._tower.head)).cpu().numpy())
-        return self._tower.export_head().link(np.concatenate(logits))
+    @cached_property
+    def linear(self) -> Linear:
+        return self.seen.fit_linear()
 
-    def _popularity(self) -> Predictions:
-        means = np.bincount(self._train_labels.rows, self._train_labels.weights) / np.count_nonzero(
-            self._train_labels.lengths
-        )
-        return self._to_label_scale(np.tile(means, (len(self._rows), 1)))
+    def linear_outputs(self, rows: Ints) -> AnyArray:
+        return self.linear.outputs(self.held.inputs(rows))
 
-    def _tf_idf(self) -> Predictions:
-        """Ridge regression, or for classes the nearest centroid."""
-        labelled = np.flatnonzero(self._train_labels.lengths)
-        known, asked = self._features(self._seen)[labelled], self._features(self._whole)[self._rows]
-        if "classes" in self._state:
-            classes = matrix(self._train_labels.take(labelled), len(self._state["classes"]))
-            return np.asarray((asked @ unit_rows(classes.T @ known).T).toarray())
-        mean = self._train_labels.weights.mean()
-        coefficients = lsqr(known, self._train_labels.weights - mean, damp=0.7, iter_lim=40)[0]
-        return self._to_label_scale(np.clip(asked @ coefficients + mean, 0.001, 0.999)[:, None])
+    def weights(self, *parts: AnyArray) -> list[float]:
+        """Those that calibrate and blend these outputs for the `sample`."""
+        return blend_weights(self._task, parts, self._guess, self.held.targets(self.sample))
 
-    def _features(self, data: dict[str, Encoded]) -> Matrix:
-        own = data[self._name]
-        fields = list(
-            baselines.by_field(self._tower.encoding, own.bags, self._seen[self._name].bags).values()
-        )
-        for ref, target in own.table.refs.items():
-            ids = Bags.singles(own.refs[ref]).keep(own.refs[ref] >= 0)
-            fields.append(matrix(ids, len(self._whole[target])))
-        return baselines.joined(fields)
+    def skill(self, outputs: AnyArray, rows: Ints) -> AnyArray:
+        """Each row's gain over guessing, as a share of guessing's mean loss."""
+        return _gain(*(self._losses(each, rows) for each in (outputs, self._guesses(rows))))
 
-    def _to_label_scale(self, shares: Any) -> Predictions:
-        low, high = self._state.get("low", 0), self._state.get("high", 1)
-        return np.asarray(low + (high - low) * np.asarray(shares, np.float64))
+    def scores(self) -> list[float]:
+        """The network's own, once calibrated, as overconfidence alone is no reason to stop."""
+        if not len(self.sample):
+            return []
+        outputs = self.held.network_outputs(self.sample)
+        calibrated = blend([outputs], self.weights(outputs), self._guess)
+        return [float(self.skill(calibrated, self.sample).mean())]
 
-    def _figures(self, predicted: Predictions) -> Figures:
-        if "classes" in self._state:
-            top = torch.from_numpy(predicted).topk(min(K, predicted.shape[1])).indices.numpy()
-            found = top_figures(top, self._truth, predicted.shape[1])
-            first = top_figures(top[:, :1], self._truth, predicted.shape[1])
+    def report(self) -> list[Task]:
+        if not len(self.sample):
+            return []
+        methods: dict[str, Method] = {MODEL: self.held.outputs, POPULARITY: self._guesses}
+        if len(self.seen.rows) and self.held.classes <= MAX_LINEAR_CLASSES:
+            methods[LINEAR] = self.linear_outputs
+        elif len(self.seen.rows):
+            methods[TF_IDF] = self._nearest_centroid()
+        figures = {name: self._figures(method) for name, method in methods.items()}
+        ours, guessing = (next(iter(figures[name].values())) for name in (MODEL, POPULARITY))
+        return [task(self.task_name, self._task, figures, _gain(ours, guessing))]
+
+    @property
+    def task_name(self) -> str:
+        label = self.tower.encoding.table.label
+        assert label
+        return f"{self.name}: label {label.field}"
+
+    def _guesses(self, rows: Ints) -> AnyArray:
+        return self._guess.repeat(len(rows), axis=0)
+
+    def _nearest_centroid(self) -> Method:
+        """The cosines with each class's mean, centred and calibrated."""
+        rows = self.seen.rows[:MAX_SEEN]
+        members = matrix(self.seen.labels.take(rows), self.seen.classes)
+        centroids = unit_rows(members.T @ unit_rows(self.seen.inputs(rows))).T.tocsr()
+
+        def cosines(rows: Ints) -> AnyArray:
+            found = (unit_rows(self.held.inputs(rows)) @ centroids).toarray()
+            return np.asarray(found - found.mean(axis=1, keepdims=True))
+
+        sampled = cosines(self.sample)
+        spread = sampled.std() or 1
+        (weight,) = self.weights(self._guess + sampled / spread)
+        return lambda rows: self._guess + weight / spread * cosines(rows)
+
+    def _losses(self, outputs: AnyArray, rows: Ints) -> AnyArray:
+        return losses(self._task, outputs, self.held.targets(rows))[0]
+
+    def _figures(self, method: Method) -> Figures:
+        parts = (self.held.rows[part] for part in chunks(len(self.held.rows), self.held.classes))
+        found = [self._figures_of(method(rows), rows) for rows in parts]
+        return {metric: np.concatenate([part[metric] for part in found]) for metric in found[0]}
+
+    def _figures_of(self, outputs: AnyArray, rows: Ints) -> Figures:
+        head, truth = self.tower.export_head(), self.held.labels.take(rows)
+        if "classes" in head.state:
+            top = torch.from_numpy(outputs).topk(min(K, outputs.shape[1])).indices.numpy()
+            found = top_figures(top, truth, outputs.shape[1])
             return {
-                "top1": first["ndcg10"],
+                "log_loss": self._losses(outputs, rows),
+                "top1": top_figures(top[:, :1], truth, outputs.shape[1])["ndcg10"],
                 "ndcg10": found["ndcg10"],
                 "recall10": found["recall10"],
             }
-        errors = predicted[:, 0] - self._to_label_scale(self._truth.weights)
-        if self._label.task == "regression":
+        low, high = head.state["low"], head.state["high"]
+        errors = head.link(outputs)[:, 0] - (low + (high - low) * truth.weights.astype(np.float64))
+        if self._task == "regression":
             return {"mse": errors**2, "mae": np.abs(errors)}
-        log_loss = -np.log(np.maximum(1 - np.abs(errors), 1e-9))
-        return {"mse": errors**2, "log_loss": log_loss, "accuracy": np.abs(errors) < 0.5}
+        loss = self._losses(outputs, rows)
+        return {"log_loss": loss, "mse": errors**2, "accuracy": np.abs(errors) < 0.5}
 
-    def _gain_over_guessing(self, figures: Figures) -> Predictions:
-        if "classes" in self._state:
-            return figures["ndcg10"] - self._figures(self._popularity())["ndcg10"]
-        baseline = self._figures(self._popularity())["mse"].mean()
-        return np.asarray(1 - figures["mse"] / max(baseline, 1e-30))
 
-    def scores(self) -> list[float]:
-        return (
-            [float(self._gain_over_guessing(self._figures(self._model())).mean())]
-            if len(self._rows)
-            else []
-        )
-
-    def report(self) -> list[Task]:
-        if not len(self._rows):
-            return []
-        methods = {MODEL: self._model(), POPULARITY: self._popularity(), TF_IDF: self._tf_idf()}
-        figures = {method: self._figures(predicted) for method, predicted in methods.items()}
-        name = f"{self._name}: label {self._label.field}"
-        return [task(name, self._label.task, figures, self._gain_over_guessing(figures[MODEL]))]
+def _gain(losses: AnyArray, guessing: AnyArray) -> AnyArray:
+    return np.asarray((guessing - losses) / max(guessing.mean(), 1e-30))

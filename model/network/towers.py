@@ -17,8 +17,9 @@ from feat2vec.model.extractors.sums import Linear, RowSum
 from feat2vec.model.fields.base import WEIGHTED_SUMS
 from feat2vec.model.fields.encoders import Bins
 from feat2vec.model.fields.spelling import hash_table
-from feat2vec.model.inference.head import Head, inputs_of
+from feat2vec.model.inference.head import Head
 from feat2vec.model.inference.table_model import Encoding, TableModel
+from feat2vec.model.network.head import new_head
 from feat2vec.model.network.normalise import normalise
 
 INITIAL_BIN_SMOOTHING = 0.15
@@ -36,7 +37,7 @@ class Tower(nn.Module):
             for name, field in encoding.fields.items()
         }
         self._registered = nn.ModuleList(self.extractors.values())
-        self.head = nn.ParameterDict(_head(len(inputs_of(encoding.table)), dim, label))
+        self.head = new_head(encoding.table, dim, label) if label else nn.ParameterDict()
         self.intercept = nn.Parameter(torch.zeros(()))  # of the NCE objective's score
         self.field_weights: dict[str, float] = {}
         self.slack: dict[str, float] = {}
@@ -127,16 +128,6 @@ class Tower(nn.Module):
 def total(tensors: Iterable[torch.Tensor]) -> torch.Tensor:
     first, *others = tensors
     return reduce(torch.Tensor.add_, others[1:], first + others[0]) if others else first
-
-
-def _head(inputs: int, dim: int, label: dict[str, Any] | None) -> dict[str, torch.Tensor]:
-    if label is None:
-        return {}
-    head = {"gains": torch.ones(inputs), "bias": torch.tensor(label["prior"])}
-    if "classes" in label:
-        classes = torch.randn(len(label["classes"]), dim) / dim**0.5
-        return head | {"linear": torch.ones(inputs, dim), "classes": classes}
-    return head | {"linear": torch.randn(inputs, dim) / dim**0.5}
 
 
 def to_array(tensor: torch.Tensor) -> Floats:

@@ -8,6 +8,7 @@ from typing import Any
 from feat2vec.model.errors import show
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.report.curves import curves_section
+from feat2vec.model.report.final_model import failures
 from feat2vec.model.report.tasks import MODEL, Task
 from feat2vec.model.report.terms import METHODS, METRICS, is_field_task, question
 from feat2vec.model.report.verdict import Comparison, best_method, compare, verdict
@@ -55,6 +56,8 @@ def figure_tables(tasks: Iterable[dict[str, Any]]) -> Iterator[tuple[list[str], 
 
 
 def notes(report: dict[str, Any]) -> Iterator[str]:
+    for failure in failures(report.get("scores", {})):
+        yield f"{failure}."
     if not report["tasks"]:
         yield "No scores: there is too little data to hold any out, or nothing to predict."
     for task in report["tasks"]:
@@ -81,8 +84,9 @@ def report_page(model: TrainedModel) -> str:
     tasks.sort(key=lambda task: is_field_task(task["name"]))  # they matter least to a shop
     comparisons = list(map(compare, tasks))
     sizes = ", ".join(f"{t['records']:,} {name}" for name, t in report["tables"].items())
+    failed = "The final model failed its check, so the trial's scores below do not hold for it."
     body = [
-        f"<h1>{verdict(comparisons)}</h1>",
+        f"<h1>{failed if failures(report['scores']) else verdict(comparisons)}</h1>",
         _summary(comparisons),
         f"<p>Model {escape(model.version)}: {escape(sizes)}. Trained in {report['seconds']} s.</p>",
         *(f"<p>{escape(note)}</p>" for note in notes(report)),

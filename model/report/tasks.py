@@ -8,7 +8,7 @@ import numpy as np
 
 from feat2vec.model.arrays.types import AnyArray
 
-MODEL, POPULARITY, TF_IDF = "feat2vec", "popularity", "tf-idf"
+MODEL, POPULARITY, TF_IDF, LINEAR = "feat2vec", "popularity", "tf-idf", "linear model"
 SHOWN, SHOWN_NEIGHBOURS = 8, 5
 
 Figures = dict[str, AnyArray]

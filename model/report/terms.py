@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from feat2vec.model.report.tasks import MODEL, POPULARITY, TF_IDF
+from feat2vec.model.report.tasks import LINEAR, MODEL, POPULARITY, TF_IDF
 
 
 class Metric(NamedTuple):
@@ -45,9 +45,10 @@ METRICS = {
 
 METHODS = {
     MODEL: "This model.",
-    POPULARITY: "A baseline that gives everybody the commonest answers, or the mean.",
+    POPULARITY: "A baseline that gives everybody the answers by their frequencies, or the mean.",
     f"recent {POPULARITY}": "A baseline that gives everybody what was chosen most lately.",
     TF_IDF: "A baseline that goes by shared words and values, and counts rare ones more.",
+    LINEAR: "A baseline that gives each word and value a weight: ridge or logistic regression.",
     "item neighbourhood": "A baseline that gives what was chosen by those who chose the same.",
 }
 

@@ -27,14 +27,18 @@ MAX_PROJECTED = 20_000
 RARE_COUNT = 5
 """When interactions train a token that n records have, its learning rate is scaled by
 n / (n + this). Otherwise rare tokens memorise those records, and say nothing of new ones."""
-SUPERVISED_RARE_COUNT = 20
-"""Replaces RARE_COUNT in a table with a label."""
+SUPERVISED_RARE_COUNT, RARE_SHARE_OF_CLASS = 20, 0.05
+"""The first replaces RARE_COUNT in a table with a label, unless the second's share of a class's
+records is less: the tokens that mark a small class are all rare."""
 SUPERVISED_INIT_SCALE = 0.2
 """Shrinks the random initial embeddings, which would otherwise remain as noise in predictions."""
 NCE_INIT_SCALE = 0.1
 """Shrinks the random initial embeddings under the NCE objective, to reduce noise in scores."""
 CNN_LR_SCALE = 4.0
 """Raises a supervised CNN's word learning rate, as those gradients pass through the filters."""
+CNN_DENSE_LR_SCALE = 0.25
+"""Lowers that of its layers. Pooled activations are all positive, so Adam's steps add up over them,
+and one step at the full rate can move every prediction to an end of the label's range."""
 
 
 @torch.no_grad()
@@ -62,10 +66,15 @@ def init_for_likeness(tower: Tower, data: Encoded, is_nce: bool) -> LrScales:
 
 @torch.no_grad()
 def init_for_label(tower: Tower, data: Encoded) -> LrScales:
-    scales = _damp_rare_tokens(tower, data, SUPERVISED_RARE_COUNT)
+    assert tower.label
+    class_size = len(data) / len(tower.label.get("classes", [None]))
+    rare_count = min(SUPERVISED_RARE_COUNT, RARE_SHARE_OF_CLASS * class_size)
+    scales = _damp_rare_tokens(tower, data, rare_count)
     for extractor in (tower.extractors[name] for name in data.table.embedded):
         if isinstance(extractor, Cnn):
             scales[extractor.rows] = torch.full([extractor.size], CNN_LR_SCALE)
+            for layer in (extractor.filters, extractor.output):
+                scales |= dict.fromkeys(layer.parameters(), torch.tensor(CNN_DENSE_LR_SCALE))
         if isinstance(extractor, Cnn | RowSum):
             extractor.rows.mul_(SUPERVISED_INIT_SCALE)
     return scales
@@ -83,7 +92,7 @@ def init_for_interactions(tower: Tower, data: Encoded, likeness: Tower | None = 
     return _damp_rare_tokens(tower, data, RARE_COUNT)
 
 
-def _damp_rare_tokens(tower: Tower, data: Encoded, rare_count: int) -> LrScales:
+def _damp_rare_tokens(tower: Tower, data: Encoded, rare_count: float) -> LrScales:
     scales = {}
     for name in data.table.embedded:
         if isinstance(extractor := tower.extractors[name], RowSum) and extractor.rows.requires_grad:

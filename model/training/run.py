@@ -27,6 +27,7 @@ from feat2vec.model.records import Dataset
 from feat2vec.model.report.tasks import Task
 from feat2vec.model.schema import InteractionGroup, Schema
 from feat2vec.model.threads import using_free_cores
+from feat2vec.model.training import labels
 from feat2vec.model.training.checkpoint import Checkpoint
 from feat2vec.model.training.distributed.process_group import ProcessGroup, process_group
 from feat2vec.model.training.fit import Fit, Validator
@@ -114,6 +115,7 @@ class _Run:
         stop_workers(self._group)
         plan.finish()
         scores = {task["name"]: task["score"] for task in self._report["tasks"]}
+        scores |= labels.calibrate_and_check(plan, self._report["curves"])
         report = self._report | {"scores": scores, "tables": tables, "ranks": self._group.size}
         report["bytes_a_step"] = self._group.bytes_sent // max(self._group.steps, 1)
         report["noise"] = {n: sorted(t.noise) for n, t in plan.network.towers.items() if t.noise}
@@ -149,6 +151,7 @@ class _Run:
                     ranking.tune()
                     settings = network.recommenders[group].settings
                     curve["tuned"] = {key: getattr(settings, key) for key in TUNED_SETTINGS}
+                curve["labels"] = labels.calibrate_trial(plan, evaluators)
                 self._report["curves"].append(curve | {"chosen": fit.needed_epochs})
                 if self._can_continue(fit):
                     self._continuable = fit

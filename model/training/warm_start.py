@@ -10,6 +10,7 @@ from feat2vec.model.errors import BadInput
 from feat2vec.model.extractors.sums import RowSum
 from feat2vec.model.fields.encoders import Bins, Encoder, Vocabulary
 from feat2vec.model.network.data import row_numbers
+from feat2vec.model.network.head import copy_head
 from feat2vec.model.network.network import Network
 from feat2vec.model.network.recommender import RecommenderNetwork
 from feat2vec.model.network.towers import Tower
@@ -39,7 +40,7 @@ def copy_weights(earlier: Network, network: Network, lr_scales: LrScales) -> Non
             and new.label
             and old.label.get("classes") == new.label.get("classes")
         ):
-            new.head.load_state_dict(old.head.state_dict())
+            copy_head(old.head, new.head)
 
 
 @torch.no_grad()

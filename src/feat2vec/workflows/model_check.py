@@ -1,8 +1,10 @@
-"""The model check: holds back a model whose lead over its own baseline has clearly fallen."""
+"""The model check: holds back a model whose final fit failed, or whose lead over its own baseline
+has clearly fallen."""
 
 from collections.abc import Mapping
 from math import hypot
 
+from feat2vec.model.report.final_model import failures
 from feat2vec.service.store.registry import Registry, Scores
 from feat2vec.workflows.errors import Refused
 
@@ -13,14 +15,18 @@ Score = Mapping[str, float]
 
 
 def regressions(models: Registry, scores: Scores) -> list[str]:
-    """The tasks at which these scores are clearly worse than the served model's."""
-    found = []
+    """What is wrong with the final model, and the tasks at which these scores are clearly worse
+    than the served model's."""
+    found = failures(scores)
     for served in models.history()[:1]:
         for task in sorted(served.scores.keys() & scores.keys()):
             old, new = served.scores[task], scores[task]
             # Release 0.1 stored no leads, and measured its tasks in other ways.
             if "baseline" in old and "baseline" in new and has_fallen(old, new):
-                found.append(f"{task} fell from {old['value']:.3f} to {new['value']:.3f}")
+                found.append(
+                    f"the lead over the baseline in {task} fell from {old['value']:.3f} to "
+                    f"{new['value']:.3f}"
+                )
     return found
 
 
@@ -40,7 +46,7 @@ def has_fallen(old: Score, new: Score) -> bool:
 
 def refusal(version: str, fallen: list[str]) -> Refused:
     return Refused(
-        f"the model check refused {version}, so the served model stays, with the present records. "
-        f"Lead over the baseline: {'; '.join(fallen)}. Look for the cause in its report, or serve "
+        f"the model check refused {version}, so any served model stays, with the present records: "
+        f"{'; '.join(fallen)}. Look for the cause in its report, or serve "
         f"it anyway with `feat2vec models promote {version} --force`"
     )

@@ -30,6 +30,13 @@ def test_regression_in_the_labels_own_units():
     assert np.array_equal(model.embed(NEW), model.embed([record | {"y": 1} for record in NEW]))
 
 
+def test_a_regression_stays_within_its_labels_range():
+    model = train("regression", lambda r: 1 + 4 * (data.aisle(r["id"]) > 2))
+    words = [" ".join(f"word{n}x{k}" for n in own for k in range(12)) for own in ((0, 1), (4, 5))]
+    found = model.predict([*NEW, NEW[4] | {"title": words[0]}, NEW[3] | {"title": words[1]}])
+    assert 1 <= min(found) < 1.1 and 4.9 < max(found) <= 5
+
+
 def test_binary():
     model = train("binary", lambda r: "yes" if data.aisle(r["id"]) < 2 else "no")
     assert np.abs(model.predict(NEW) - (AISLES < 2).astype(float)).max() < 0.2
@@ -124,5 +131,7 @@ def test_the_report_scores_the_chosen_epoch():
         "regression", lambda r: data.aisle(r["id"]) + random.Random(r["id"]).gauss(0, 3), records
     )
     (curve,), (task,) = model.report["curves"], model.report["tasks"]
+    trial = curve["labels"]["items"]
     chosen, last = curve["score"][curve["chosen"] - 1], curve["score"][-1]
-    assert task["score"]["value"] == pytest.approx(chosen, abs=1e-6) != last
+    assert trial["network_skill"] == pytest.approx(chosen, abs=1e-6) != last
+    assert task["score"]["value"] == pytest.approx(trial["skill"], abs=1e-3)
