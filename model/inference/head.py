@@ -94,7 +94,7 @@ class Head:
         outputs = of_network * outputs + self.parameters["offset"]
         if of_linear:
             outputs += of_linear * sum(vectors[name][:, width:] for name in self.table.embedded)
-        return outputs
+        return np.asarray(outputs)
 
     def network_outputs(self, vectors: Mapping[str, Floats]) -> AnyArray:
         return self._outputs(scores(factors(self.table, vectors, self.parameters), self.parameters))

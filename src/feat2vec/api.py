@@ -17,6 +17,7 @@ from feat2vec.model.inference import storage
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.progress import silently
 from feat2vec.model.records import Dataset, Record, Rows, parse_records
+from feat2vec.model.report.final_model import failures
 from feat2vec.model.schema import Config
 from feat2vec.model.sources import Sources, frames, read_records
 from feat2vec.model.sources.typed import plain
@@ -240,6 +241,8 @@ def train(
         trained = job.train(job.sources.dataset())
     if verbose:
         display.print_report(trained.report)
+    if found := failures(trained.report["scores"]):
+        raise BadInput("; ".join(found))
     return Model(trained, job.sources)
 
 

@@ -50,3 +50,12 @@ def refusal(version: str, fallen: list[str]) -> Refused:
         f"{'; '.join(fallen)}. Look for the cause in its report, or serve "
         f"it anyway with `feat2vec models promote {version} --force`"
     )
+
+
+def check_final_model(scores: Scores) -> None:
+    """For an import that the served model cannot serve, and so cannot arrive without a new one."""
+    if found := failures(scores):
+        raise Refused(
+            "the model check refused the model, and the served one cannot serve this import, so "
+            f"nothing was changed: {'; '.join(found)}. --force overrides this"
+        )

@@ -105,6 +105,7 @@ def check_and_store(
     """Runs the model check, and commits the import with the model. Then deletes `obsolete`."""
     refusal = model_refusal(home, model, options)
     if refusal and _unservable(home, plan):
+        model_check.check_final_model(model.report["scores"])
         refusal = None  # a worse model is still better than one that can no longer serve
     outcome: Outcome = "promoted" if options.promote else "not promoted"
     superseded = [entry for entry in Registry(home.database).entries() if entry.refused]

@@ -38,7 +38,7 @@ def config(task, count, **model):
     [("binary", None), ("multiclass", None), ("multilabel", None), ("multiclass", 12)],
 )
 def test_what_is_given_a_probability_happens_that_often(task, epochs):
-    model = feat2vec.train(config(task, 1000, epochs=epochs))
+    model = feat2vec.train(config(task, 2000, epochs=epochs))
     found = model.predict([record for record, _ in records(300, 1)])
     if task != "binary":
         found = [next(one["probability"] for one in top if one["class"] == "0") for top in found]

@@ -79,4 +79,10 @@ def test_a_failed_model_is_not_promoted_even_as_the_first(sqlite_site, monkeypat
 
     monkeypatch.undo()
     assert site.train() == home.catalogue.state().served
-    assert site.train(warm_start=True) == home.catalogue.state().served
+    assert (served := site.train(warm_start=True)) == home.catalogue.state().served
+
+    damage_final_fit(monkeypatch, "classes", -1)
+    config.write_text(config.read_text().replace('id = "id"', ""))  # the served model needs ids
+    with pytest.raises(Refused, match=r"nothing was changed: .*far worse than its trial"):
+        site.train(allow_schema_change=True)
+    assert home.catalogue.state().served == served
