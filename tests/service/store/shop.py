@@ -217,17 +217,20 @@ class Shop:
         self._check_erasure()
         items = self._items()
         records = [{"id": key} | items[key] for key in sorted(items)]
-        vectors = self.snapshot.model.tables["items"].embed(records)
-        likeness = dict(zip(sorted(items), np.vecdot(vectors, vectors[0])))
+        vectors = dict(zip(sorted(items), self.snapshot.model.tables["items"].embed(records)))
         for most in (100, 50):
             cheap = [key for key in sorted(items) if items[key].get("price", np.inf) <= most]
             options = {"k": 1000, "filter": {"price": {"$lte": most}}}
-            query = Query(table="items", id="i0", include=["record"], **options)
-            ranked = sorted((key for key in cheap if key != "i0"), key=lambda key: -likeness[key])
-            assert search(self.snapshot, query).results == [
-                {"id": key, "score": likeness[key], "record": {"id": key} | items[key]}
-                for key in ranked
-            ]
+            query = Query(table="items", id="i0", include=["record", "embedding"], **options)
+            found = search(self.snapshot, query).results
+            assert sorted(result["id"] for result in found) == [k for k in cheap if k != "i0"]
+            assert found == sorted(found, key=lambda result: (-result["score"], result["id"]))
+            for result in found:
+                vector = vectors[key := result["id"]]
+                assert result["record"] == {"id": key} | items[key]
+                assert np.array_equal(result["embedding"], vector)
+                # The last bit of a float32 sum depends on the order of its terms.
+                assert result["score"] == pytest.approx(vector @ vectors["i0"], abs=1e-6)
             for user in users:
                 self._check_recommendations(user, records, cheap, options)
 
