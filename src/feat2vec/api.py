@@ -13,6 +13,7 @@ import pydantic
 
 from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, first_problem, listed
+from feat2vec.model.fields.image import Image
 from feat2vec.model.inference import storage
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.progress import silently
@@ -119,18 +120,29 @@ class Model:
         pages = {"report.html": report_page(self._trained)}
         storage.save(self._trained, Path(path), pages, write_records)
 
-    def __getstate__(self) -> dict[str, bytes]:
-        """The files of `save`, which every later release reads."""
+    def __getstate__(self) -> dict[str, Any]:
+        """The files of `save`, which every later release reads, and what they leave out."""
         with TemporaryDirectory(prefix="feat2vec-") as folder:
             self.save(root := Path(folder) / "model")
-            files = filter(Path.is_file, sorted(root.rglob("*")))
-            return {file.relative_to(root).as_posix(): file.read_bytes() for file in files}
+            paths = filter(Path.is_file, sorted(root.rglob("*")))
+            files = {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+        image_folders = {
+            (name, key): field.folder
+            for name, table in self._trained.schema.tables.items()
+            for key, field in table.fields.items()
+            if isinstance(field, Image)
+        }
+        return {"files": files, "image_folders": image_folders}
 
-    def __setstate__(self, files: dict[str, bytes]) -> None:
-        for name, content in files.items():
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, content in state["files"].items():
             (path := self._scratch / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
         self._trained, self._records = _opened(self._scratch)
+        tables = self._trained.schema.tables
+        for (name, key), folder in state["image_folders"].items():
+            field = tables[name].fields[key].model_copy(update={"folder": folder})
+            tables[name] = tables[name].with_fields({key: field})
 
     def _write_records(self, folder: Path) -> None:
         from feat2vec.service.index.saved import add_sources

@@ -2,11 +2,13 @@
 
 import base64
 import io
+import pickle
 import shutil
 import struct
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -117,6 +119,16 @@ def test_no_value_meets_its_encoder_twice(gallery, monkeypatch):
     gallery.train()
     workflows.roll_back(gallery.home)
     assert len(seen) == len(set(seen)) == 60 + 30
+
+
+def test_a_pickle_holds_the_encoder_and_still_finds_a_frames_pictures(gallery):
+    folder, frame = gallery.folder, pd.read_json(gallery.folder / "items.jsonl", lines=True)
+    field = {"type": "image", "model": str(folder / "encoders/image"), "folder": str(folder)}
+    model = feat2vec.train(data.catalogue(frame, {"colour": "category", "photo": field}, epochs=1))
+    expected, pickled = model.embed(frame[["photo"]]), pickle.dumps(model)
+    shutil.rmtree(folder / "encoders")
+    assert expected.any(axis=1).all()
+    assert pickle.loads(pickled).embed(frame[["photo"]]) == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_missing_encoder_or_picture_is_named(gallery):
