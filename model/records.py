@@ -14,6 +14,8 @@ from feat2vec.model.fields.ref import parse_id
 from feat2vec.model.schema import Table
 
 Record = dict[str, Any]
+Unknown = dict[str, list[str]]
+"""The tokens of a record that training never saw, by field."""
 KEY_JOINT = "\x1f"  # separates the parts of a composite key; ids cannot contain it
 REPEAT_JOINT = KEY_JOINT + "#"  # precedes the number of a row that a source repeats
 MAX_WEIGHT = 1e12

@@ -32,7 +32,7 @@ CodePoints = Annotated[NDArray[np.uint32], _array(np.uint32, 1)]
 Vector = Annotated[Floats, _array(np.float32, 1)]
 Matrix = Annotated[Floats, _array(np.float32, 2)]
 ByteMatrix = Annotated[NDArray[np.int8], _array(np.int8, 2)]
-IndexMatrix = Annotated[NDArray[np.int32], _array(np.int32, 2)]
+IndexMatrix = Annotated[Ints, _array(np.int64, 2)]
 WritableTensor = Annotated[Floats, _array(np.float32, 3, readonly=False)]
 
 
@@ -43,9 +43,9 @@ def compiled(signature: Any = None, **options: Any) -> Callable[[Function], Func
 
     def decorate(function: Function) -> Function:
         try:
-            return njit(signature, cache=True, **options)(function)  # type: ignore[return-value]
+            return njit(signature, cache=True, **options)(function)  # type: ignore[no-any-return]
         except RuntimeError:
-            return njit(signature, **options)(function)  # type: ignore[return-value]
+            return njit(signature, **options)(function)  # type: ignore[no-any-return]
 
     return decorate
 

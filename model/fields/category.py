@@ -1,6 +1,7 @@
 """Categorical fields: a single name, or a list of names."""
 
 import re
+import string
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -25,7 +26,7 @@ from feat2vec.model.fields.words import folded, without_accents
 
 LIST_SEPARATORS = "|;,"
 """In the order in which they are tried."""
-_PUNCTUATION = re.compile(r"[ -/:-@\[-`{-~]+")
+_PUNCTUATION = f" {string.punctuation}".encode()
 _CODE = re.compile(r"[a-z][0-9]|[0-9][a-z]")
 _QUOTED = r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\""""
 _PYTHON_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})\s*(?:,\s*)?)+\]")
@@ -68,8 +69,9 @@ class Category(Textual):
 
     def spelling(self, token: str) -> str:
         """A code such as `DSC-W120` is spelled like the same word in a text."""
-        plain = _PUNCTUATION.sub("", without_accents(token)) or token
-        return with_ngrams(plain) if _CODE.search(plain) else whole_token(plain)
+        plain = without_accents(token).encode().translate(None, _PUNCTUATION).decode() or token
+        is_code = not plain.isalpha() and _CODE.search(plain)
+        return with_ngrams(plain) if is_code else whole_token(plain)
 
     def parse(self, raw: Any) -> Any:
         return self.parse_element(raw)
@@ -82,6 +84,8 @@ class Category(Textual):
 
     def keys(self, value: Any) -> Sequence[str]:
         return (value,) if isinstance(value, str) else value
+
+    tokens = keys
 
 
 class Categories(Category):

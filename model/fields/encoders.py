@@ -53,14 +53,17 @@ class Encoder:
 class Vocabulary(Encoder):
     """One row for each known token, weighted by IDF if the state holds `weights`."""
 
-    def __init__(self, state: dict[str, Any], split: Split, reported: Split | None = None) -> None:
-        """`split` tokenises a value. `reported`, if given, is used instead by `unknown`."""
+    def __init__(self, state: dict[str, Any], split: Split, has_bigrams: bool = False) -> None:
+        """`split` tokenises a value."""
         self.entities = state["tokens"]
         self.size = len(self.entities)
-        self.rows = dict(zip(self.entities, range(self.size)))
         self.idf: list[float] | None = state.get("weights")
-        self.split, self._reported = split, reported or split
+        self.split, self._has_bigrams = split, has_bigrams
         self.options = state.get("options", {})
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        return dict(zip(self.entities, range(self.size)))
 
     def encode(self, value: Any) -> Bag:
         """The known tokens, unweighted, as torch extractors read them."""
@@ -89,7 +92,11 @@ class Vocabulary(Encoder):
         return Bags(bags.rows, weights.astype(np.float32), bags.offsets)
 
     def unknown(self, value: Any) -> list[str]:
-        return [token for token in self._reported(value) if token not in self.rows]
+        return [t for t in self.split(value) if t not in self.rows and self.is_reported(t)]
+
+    def is_reported(self, token: str) -> bool:
+        """Whether a client is told that this token is unknown. Most bigrams are."""
+        return not (self._has_bigrams and " " in token)
 
 
 class Bins(Encoder):

@@ -127,7 +127,5 @@ class Text(Textual):
     def encoder(self, state: dict[str, Any]) -> Encoder:
         if not self.has_tokens:
             return Components(state)
-        is_format_1 = state.get("accents", True)
-        single_words = self.model_copy(update={"ngrams": 1})
-        split, reported = (partial(f.tokens, is_format_1=is_format_1) for f in (self, single_words))
-        return Vocabulary(state, split, reported)
+        split = partial(self.tokens, is_format_1=True) if state.get("accents", True) else self.tokens
+        return Vocabulary(state, split, has_bigrams=self.ngrams == 2)

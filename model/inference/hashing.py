@@ -20,9 +20,9 @@ MAX_SPELLED_CHARACTERS = 34
 _NGRAMS_MARK = ord(with_ngrams("")[0])
 
 
-def code_points(spellings: Sequence[str]) -> CodePoints:
-    """The spellings one after another, each ended by a zero."""
-    return np.frombuffer(("\0".join(spellings) + "\0").encode("utf-32-le"), np.uint32)
+def code_points(texts: Sequence[str]) -> CodePoints:
+    """The texts one after another, each ended by a zero. The byte order mark is skipped."""
+    return np.frombuffer(("\0".join(texts) + "\0").encode("utf-32"), np.uint32, offset=4)
 
 
 def spelled_vectors(spellings: Sequence[str], table: Floats) -> Floats:
@@ -37,7 +37,15 @@ def add_row(total: Floats, matrix: Floats, row: int, weight: float) -> None:
 
 
 @inlined
-def _hash(text: CodePoints, start: int, end: int) -> int:
+def end_of(text: CodePoints, start: int) -> int:
+    end = start
+    while text[end]:
+        end += 1
+    return end
+
+
+@inlined
+def hash_of(text: CodePoints, start: int, end: int) -> int:
     """FNV-1a, then a mixing step after which all of its 63 bits are usable."""
     state = np.uint64(0xCBF29CE484222325)
     for at in range(start, end):
@@ -51,9 +59,7 @@ def _hash(text: CodePoints, start: int, end: int) -> int:
 def add_spelling(total: Floats, table: Floats, text: CodePoints, start: int, weight: float) -> int:
     """Adds the vector of the spelling at `start`, and returns where the next one starts. The hash
     table is the last rows of `table`."""
-    end, first_row = start, len(table) - HASH_ROWS
-    while text[end]:
-        end += 1
+    end, first_row = end_of(text, start), len(table) - HASH_ROWS
     if end == start:
         return end + 1
     if text[start] == _NGRAMS_MARK:
@@ -61,9 +67,9 @@ def add_spelling(total: Floats, table: Floats, text: CodePoints, start: int, wei
         each = weight * np.sqrt(NGRAM_SHARE / (2 * length - 5))
         for size in range(3, 5):
             for at in range(start, start + length - size + 1):
-                add_row(total, table, first_row + _hash(text, at, at + size) % HASH_ROWS, each)
+                add_row(total, table, first_row + hash_of(text, at, at + size) % HASH_ROWS, each)
         weight *= np.sqrt(1 - NGRAM_SHARE)
-    digits = _hash(text, start + 1, end - 1) // HASH_ROWS  # the last digit is an n-gram's row
+    digits = hash_of(text, start + 1, end - 1) // HASH_ROWS  # the last digit is an n-gram's row
     for _ in range(WHOLE_ROWS):
         add_row(total, table, first_row + digits % HASH_ROWS, weight / np.sqrt(WHOLE_ROWS))
         digits //= HASH_ROWS

@@ -3,12 +3,13 @@
 Each record is summed on its own and in one order, so its vector does not depend on its batch.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from feat2vec.model.arrays.bags import Bag
 from feat2vec.model.arrays.compiled import (
-    CodePoints,
     IndexMatrix,
     Indices,
     Matrix,
@@ -16,61 +17,58 @@ from feat2vec.model.arrays.compiled import (
     WritableTensor,
     inlined,
     precompiled,
-    prefetch_row,
 )
 from feat2vec.model.arrays.types import Floats
-from feat2vec.model.fields.encoders import Encoder, Vocabulary
-from feat2vec.model.inference.hashing import add_row, add_spelling, code_points
-from feat2vec.model.inference.lookup import UNKNOWN, Found
+from feat2vec.model.fields.encoders import Vocabulary
+from feat2vec.model.inference.hashing import add_row
 from feat2vec.model.inference.pooling import EPSILON
+from feat2vec.model.inference.token_sums import TokenField, TokenSums
+from feat2vec.model.records import Record, Unknown
 
-# Where a field's weights come from.
-_GIVEN, _ONES, _IDF = range(3)
-_NO_WEIGHTS, _NO_SPELLINGS = np.zeros(0, np.float32), code_points([])
+if TYPE_CHECKING:
+    from feat2vec.model.inference.table_model import TableModel
 
 
 class RowSums:
-    """Sums what a `Lookup` with the same `encoders` found. `names` are all of the table's fields,
-    and `starts` says where each one's rows begin in `embeddings`."""
+    """Embeds the fields of a table that are weighted sums of rows."""
 
-    def __init__(
-        self,
-        embeddings: Floats,
-        names: Sequence[str],
-        encoders: Mapping[str, Encoder],
-        starts: Mapping[str, int],
-        unknown_scales: Mapping[str, float],
-    ) -> None:
-        self._embeddings = np.ascontiguousarray(embeddings)
-        self._shape = len(names), embeddings.shape[1]
-        self._row_weights = np.ones(len(embeddings), np.float32)
-        self._layout = np.zeros((len(encoders), 3), np.int32)
-        self._unknown = np.zeros((len(encoders), 2), np.float32)
-        for at, (name, encoder) in enumerate(encoders.items()):
-            start, kind, highest = starts.get(name, 0), _GIVEN, 1.0
-            if isinstance(encoder, Vocabulary):
-                kind = _ONES if encoder.idf is None else _IDF
-                if encoder.idf:
-                    self._row_weights[start : start + encoder.size] = encoder.idf
-                    highest = max(encoder.idf)
-            self._layout[at] = names.index(name), start, kind
-            self._unknown[at] = highest, unknown_scales.get(name, 0)
+    def __init__(self, model: "TableModel") -> None:
+        encoding, starts, tokens, bags = model.encoding, model.first_rows, [], []
+        self._encoders: list[tuple[str, Callable[[Any], Bag]]] = []
+        for position, (name, encoder) in enumerate(encoding.encoders.items()):
+            # Ids are looked up in their vocabulary, from which an erasure takes them.
+            if isinstance(encoder, Vocabulary) and name != encoding.table.id:
+                field, length = encoding.fields[name], model.unknown_scales.get(name, 0)
+                tokens.append(TokenField(name, position, field, encoder, starts.get(name), length))
+            elif name in starts:
+                self._encoders.append((name, encoder.encode))
+                bags.append((position, starts[name]))
+        self._embeddings, self._layout = np.ascontiguousarray(model.embeddings), np.array(bags)
+        self._tokens = TokenSums(self._embeddings, tokens) if tokens else None
+        self._shape = len(model.names), model.dim
 
-    def __call__(self, found: Found, records: int) -> Floats:
-        """Shaped (records, fields, dim)."""
-        sums = np.zeros((records, *self._shape), np.float32)
-        _add_rows(
-            sums,
-            self._embeddings,
-            self._row_weights,
-            self._layout,
-            self._unknown,
-            np.array(found.rows, np.int64),
-            np.array(found.ends, np.int64),
-            np.array(found.weights, np.float32) if found.weights else _NO_WEIGHTS,
-            code_points(found.spellings) if found.spellings else _NO_SPELLINGS,
-        )
-        return sums
+    def __call__(self, records: Sequence[Record], known_only: bool) -> tuple[Floats, list[Unknown]]:
+        """The vectors, shaped (records, fields, dim), and what was unknown."""
+        sums = np.zeros((len(records), *self._shape), np.float32)
+        if self._encoders and records:
+            self._add_bags(sums, records)
+        if self._tokens and records:
+            return sums, self._tokens.add(sums, records, known_only)
+        return sums, [{} for _ in records]
+
+    def _add_bags(self, sums: Floats, records: Sequence[Record]) -> None:
+        rows: list[int] = []
+        weights: list[float] = []
+        ends = []
+        for record in records:
+            for name, encode in self._encoders:
+                if (value := record.get(name)) is not None:
+                    own_rows, own_weights = encode(value)
+                    rows += own_rows
+                    weights += own_weights
+                ends.append(len(rows))
+        bags = np.array(rows, np.int64), np.array(weights, np.float32), np.array(ends)
+        _add_bags(sums, self._embeddings, self._layout, *bags)
 
     @staticmethod
     def pool(fields: Floats, weights: Floats, slack: Floats) -> Floats:
@@ -80,45 +78,23 @@ class RowSums:
 
 
 @precompiled()
-def _add_rows(
+def _add_bags(
     sums: WritableTensor,
     embeddings: Matrix,
-    row_weights: Vector,
     layout: IndexMatrix,
-    unknown: Matrix,
     rows: Indices,
-    ends: Indices,
     weights: Vector,
-    spellings: CodePoints,
+    ends: Indices,
 ) -> None:
-    """For each looked-up field, `layout` holds its position, its first row and its kind of weights.
-    `unknown` holds the weight of an unknown token, and the length of that token's vector."""
-    fields, entry, given, letter = len(layout), 0, 0, 0
-    for record in range(len(sums)):
-        ahead = entry
-        for field in range(fields):
-            while ahead < ends[record * fields + field]:
-                prefetch_row(embeddings, layout[field, 1] + rows[ahead])
-                ahead += 1
-        for field in range(fields):
-            position, first_row, kind = layout[field, 0], layout[field, 1], layout[field, 2]
-            total, squares = sums[record, position], 0.0
-            while entry < ends[record * fields + field]:
-                if rows[entry] == UNKNOWN:
-                    weight = unknown[field, 0]
-                    scaled = float(weight * unknown[field, 1])
-                    letter = add_spelling(total, embeddings, spellings, letter, scaled)
-                else:
-                    row = first_row + rows[entry]
-                    weight = weights[given] if kind == _GIVEN else row_weights[row]
-                    given += kind == _GIVEN
-                    add_row(total, embeddings, row, weight)
-                squares += weight * weight
-                entry += 1
-            if kind == _IDF and squares:
-                factor = np.float32(1 / np.sqrt(squares))
-                for column in range(len(total)):
-                    total[column] *= factor
+    """`layout` holds each field's position and first row. `ends` counts the rows up to each
+    record's each field."""
+    entry = 0
+    for value in range(len(ends)):
+        record, field = value // len(layout), value % len(layout)
+        total = sums[record, layout[field, 0]]
+        while entry < ends[value]:
+            add_row(total, embeddings, layout[field, 1] + rows[entry], weights[entry])
+            entry += 1
 
 
 @inlined

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,9 +18,8 @@ from feat2vec.model.fields.category import Category
 from feat2vec.model.fields.encoders import Vocabulary
 from feat2vec.model.inference.backbones import Backbone
 from feat2vec.model.inference.batching import Batcher
-from feat2vec.model.inference.lookup import Lookup
 from feat2vec.model.inference.pooling import unit
-from feat2vec.model.records import Record
+from feat2vec.model.records import Record, Unknown
 from feat2vec.model.schema import Table
 
 if TYPE_CHECKING:
@@ -81,23 +80,18 @@ class TableModel:
         self.uses_history = table.id in self.field_weights and table.id not in encoders
         self.names = [*encoders, *table.refs, *[str(table.id)] * self.uses_history]
         sizes = {name: encoders[name].size for name in encoders if name not in self.parameters}
-        self._starts = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
+        self.first_rows = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
         self._positions = {name: position for position, name in enumerate(self.names)}
         self._named = {name for name in encoders if isinstance(encoders[name], Vocabulary)}
         self._named -= {table.id, *self.encoding.backbones}
         self._weights = np.array([self.field_weights[name] for name in self.names], np.float32)
         self._slack = np.array([self.slack.get(name, 0) for name in self.names], np.float32)
-        # A field with a torch extractor has no rows here, but its unknown tokens have.
-        self._summed = {n: e for n, e in encoders.items() if n in sizes or n in self.unknown_scales}
-        spelled = {name: self.encoding.fields[name] for name in self.unknown_scales}
-        self._open = Lookup(self._summed, spelled, only_unknown=set(self.parameters))
-        self._closed = Lookup(self._summed, {}, only_unknown=set(self.parameters))
 
     @cached_property
     def row_sums(self) -> "RowSums":
         from feat2vec.model.inference.row_sums import RowSums
 
-        return RowSums(self.embeddings, self.names, self._summed, self._starts, self.unknown_scales)
+        return RowSums(self)
 
     @cached_property
     def networks(self) -> dict[str, Batcher[Bag]]:
@@ -122,7 +116,7 @@ class TableModel:
         return int(self.embeddings.shape[1])
 
     def rows_of(self, name: str) -> Floats:
-        return self.embeddings[self._starts[name] :][: self.encoding.encoders[name].size]
+        return self.embeddings[self.first_rows[name] :][: self.encoding.encoders[name].size]
 
     def _factors(self, factors: Mapping[str, float]) -> Floats:
         for name in factors.keys() - self.field_weights.keys():
@@ -136,14 +130,16 @@ class TableModel:
         remember: bool = False,
         stored: StoredVectors | None = None,
         histories: Floats | None = None,
+        unknown: list[Unknown] | None = None,
     ) -> Floats:
         """Unit vectors of parsed records; zero for a record with nothing to go by.
 
-        If the table `uses_history`, `histories` holds each user's mean item vector.
+        If the table `uses_history`, `histories` holds each user's mean item vector. `unknown` is
+        extended by what the method of that name gives for each record, at no further cost.
         """
         vectors = np.zeros((len(records), self.dim), np.float32)
         for part in slices(len(records), 128):
-            fields = self._field_vectors(records[part], remember, stored)
+            fields = self._field_vectors(records[part], remember, stored, unknown)
             if histories is not None:
                 fields[:, -1] = histories[part]
             vectors[part] = self.row_sums.pool(fields, self._weights, self._slack)
@@ -155,12 +151,13 @@ class TableModel:
         factors: Mapping[str, float] | None = None,
         stored: StoredVectors | None = None,
         history: Floats | None = None,
+        unknown: list[Unknown] | None = None,
     ) -> tuple[Floats, Floats]:
         """One record's vector, as `embed` gives it, and a row for each field's share of it.
 
         `factors` multiply the field weights.
         """
-        fields = self._field_vectors([record], False, stored)
+        fields = self._field_vectors([record], False, stored, unknown)
         if history is not None:
             fields[0, -1] = history
         weights = self._weights * self._factors(factors) if factors else self._weights
@@ -172,15 +169,17 @@ class TableModel:
         remember: bool = False,
         stored: StoredVectors | None = None,
         known_only: bool = False,
+        unknown: list[Unknown] | None = None,
     ) -> Floats:
         """Shaped (fields, records, dim), with zeros for what is missing."""
-        return self._field_vectors(records, remember, stored, known_only).swapaxes(0, 1)
+        return self._field_vectors(records, remember, stored, unknown, known_only).swapaxes(0, 1)
 
     def _field_vectors(
         self,
         records: Sequence[Record],
         remember: bool,
         stored: StoredVectors | None,
+        unknown: list[Unknown] | None,
         known_only: bool = False,
     ) -> Floats:
         """Shaped (records, fields, dim)."""
@@ -188,8 +187,11 @@ class TableModel:
         for name in encoding.backbones:
             features = encoding.inputs(name, [record.get(name) for record in records], remember)
             records = [record | {name: each} for record, each in zip(records, features)]
-        lookup = self._closed if known_only else self._open
-        vectors = self.row_sums(lookup(records), len(records))
+        vectors, missed = self.row_sums(records, known_only)
+        if unknown is not None:
+            for name, own in product(encoding.backbones, missed):
+                own.pop(name, None)  # these tokens are a tagger's, not the client's
+            unknown += missed
         for name, network in self.networks.items():
             bags = encoding.encoders[name].encode_all([record.get(name) for record in records])
             vectors[:, positions[name]] += network(bags)
@@ -198,7 +200,7 @@ class TableModel:
                 vectors[:, positions[name]] = stored(target, [r.get(name) for r in records])
         return vectors
 
-    def unknown(self, record: Record) -> dict[str, list[str]]:
+    def unknown(self, record: Record) -> Unknown:
         """The record's out-of-vocabulary values, by field. A new id is not reported."""
         encoders = self.encoding.encoders
         return {

@@ -12,7 +12,7 @@ from feat2vec.model.arrays.columns import fingerprint
 from feat2vec.model.arrays.types import Arrays, Floats
 from feat2vec.model.errors import Conflict
 from feat2vec.model.inference.model import TrainedModel
-from feat2vec.model.records import Record, reread
+from feat2vec.model.records import Record, Unknown, reread
 from feat2vec.model.schema import Schema
 from feat2vec.service.index.erasure import forget
 from feat2vec.service.index.filters import Filters
@@ -96,9 +96,15 @@ class Snapshot:
                         sums[position] += relation.strengths(events) @ vectors
         return sums
 
-    def embed(self, table: str, records: Sequence[Record], remember: bool = False) -> Floats:
-        histories = self.liked(table, records)
-        return self.model.tables[table].embed(records, remember, self.stored_vectors, histories)
+    def embed(
+        self,
+        table: str,
+        records: Sequence[Record],
+        remember: bool = False,
+        unknown: list[Unknown] | None = None,
+    ) -> Floats:
+        model, histories = self.model.tables[table], self.liked(table, records)
+        return model.embed(records, remember, self.stored_vectors, histories, unknown)
 
     def segment_arrays(
         self, name: str, ids: Sequence[str], records: Sequence[Record], documents: Sequence[bytes]
