@@ -102,7 +102,7 @@ class AccessLog:
             "method": method,
             "route": route,
             "status": status,
-            "ms": round(seconds * 1000, 3),
+            "ms": int(seconds * 1e6) / 1000,
         }
         line = orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE)
         if len(self._lines) + len(line) > select.PIPE_BUF:

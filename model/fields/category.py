@@ -85,8 +85,6 @@ class Category(Textual):
     def keys(self, value: Any) -> Sequence[str]:
         return (value,) if isinstance(value, str) else value
 
-    tokens = keys
-
 
 class Categories(Category):
     type: Literal["categories"] = "categories"  # type: ignore[assignment]

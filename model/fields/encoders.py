@@ -46,9 +46,6 @@ class Encoder:
     def entity_bags(self) -> list[Bag]:
         return [((row,), (1.0,)) for row in range(len(self.entities))]
 
-    def unknown(self, value: Any) -> list[str]:
-        return []
-
 
 class Vocabulary(Encoder):
     """One row for each known token, weighted by IDF if the state holds `weights`."""
@@ -90,9 +87,6 @@ class Vocabulary(Encoder):
         weights, bag_indices = self._idf_array[bags.rows], bags.bag_indices
         weights /= np.sqrt(np.bincount(bag_indices, weights**2))[bag_indices]
         return Bags(bags.rows, weights.astype(np.float32), bags.offsets)
-
-    def unknown(self, value: Any) -> list[str]:
-        return [t for t in self.split(value) if t not in self.rows and self.is_reported(t)]
 
     def is_reported(self, token: str) -> bool:
         """Whether a client is told that this token is unknown. Most bigrams are."""

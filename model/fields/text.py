@@ -127,5 +127,7 @@ class Text(Textual):
     def encoder(self, state: dict[str, Any]) -> Encoder:
         if not self.has_tokens:
             return Components(state)
-        split = partial(self.tokens, is_format_1=True) if state.get("accents", True) else self.tokens
+        split = (
+            partial(self.tokens, is_format_1=True) if state.get("accents", True) else self.tokens
+        )
         return Vocabulary(state, split, has_bigrams=self.ngrams == 2)

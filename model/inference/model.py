@@ -14,7 +14,7 @@ from feat2vec.model.errors import BadInput
 from feat2vec.model.inference.head import Head
 from feat2vec.model.inference.recommender import Recommender
 from feat2vec.model.inference.table_model import StoredVectors, TableModel
-from feat2vec.model.records import Record
+from feat2vec.model.records import Record, Unknown
 from feat2vec.model.schema import Schema
 
 
@@ -44,12 +44,16 @@ class TrainedModel:
         }
 
     def predict(
-        self, table: str, records: Sequence[Record], stored: StoredVectors
+        self,
+        table: str,
+        records: Sequence[Record],
+        stored: StoredVectors,
+        unknown: list[Unknown] | None = None,
     ) -> Sequence[Any]:
         if table not in self.heads:
             raise BadInput(f"the table {table} has no `label` to predict", "table")
         own = self.tables[table]
-        vectors = own.field_vectors(records, stored=stored, known_only=True)
+        vectors = own.field_vectors(records, stored=stored, known_only=True, unknown=unknown)
         return self.heads[table].predict(dict(zip(own.names, vectors)))
 
     def table_models(self) -> dict[str, TableModel]:
@@ -81,8 +85,5 @@ class TrainedModel:
                 raise BadInput(f"the model {self.version} has non-finite weights in {name}")
 
     def warm_up(self) -> None:
-        """Loads compiled loops and deep extractors now, so that no request waits for them."""
         for table in self.table_models().values():
-            _ = table.row_sums, table.networks
-            for backbone in table.encoding.backbones.values():
-                backbone.load()
+            table.warm_up()

@@ -107,7 +107,7 @@ class Recommender:
         id_name = str(encoding.table.id)
         ids, priors = encoding.encoders[id_name], np.zeros(len(records), np.float32)
         described = np.flatnonzero(tastes.any(axis=1)).tolist()
-        new = [at for at in described if ids.unknown(records[at][id_name])]
+        new = [at for at in described if not ids.encode(records[at][id_name])[0]]
         if new:
             sums = self._popularity_model.field_vectors([records[at] for at in new], remember=True)
             priors[new] = predicted_counts(sums.sum(axis=(0, 2)), self.parameters)

@@ -82,8 +82,6 @@ class TableModel:
         sizes = {name: encoders[name].size for name in encoders if name not in self.parameters}
         self.first_rows = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
         self._positions = {name: position for position, name in enumerate(self.names)}
-        self._named = {name for name in encoders if isinstance(encoders[name], Vocabulary)}
-        self._named -= {table.id, *self.encoding.backbones}
         self._weights = np.array([self.field_weights[name] for name in self.names], np.float32)
         self._slack = np.array([self.slack.get(name, 0) for name in self.names], np.float32)
 
@@ -202,12 +200,16 @@ class TableModel:
 
     def unknown(self, record: Record) -> Unknown:
         """The record's out-of-vocabulary values, by field. A new id is not reported."""
-        encoders = self.encoding.encoders
-        return {
-            name: values
-            for name, value in record.items()
-            if name in self._named and (values := encoders[name].unknown(value))
-        }
+        own = {name: value for name, value in record.items() if name not in self.encoding.backbones}
+        return self.row_sums([own], known_only=True)[1][0]
+
+    def warm_up(self) -> None:
+        """Loads and builds now all that the first request would wait for."""
+        _ = self.networks, self.row_sums
+        if ids := self.encoding.encoders.get(self.encoding.table.id or ""):
+            ids.encode("")
+        for backbone in self.encoding.backbones.values():
+            backbone.load()
 
     def entity_vectors(self, name: str) -> Floats:
         encoder = self.encoding.encoders[name]

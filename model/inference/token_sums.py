@@ -112,7 +112,7 @@ def _slot(table: Ints, key: int) -> int:
 @inlined
 def _row(table: Ints, key: int) -> int:
     slot = _slot(table, key)
-    return table[slot, 1] if table[slot, 0] else _MISSING  # type: ignore[no-any-return]
+    return table[slot, 1] if table[slot, 0] else _MISSING
 
 
 @precompiled(nogil=True)

@@ -13,6 +13,7 @@ from feat2vec.service.http.metrics import Metrics
 from feat2vec.service.http.routing import parse_json, serialise
 from feat2vec.service.http.worker import Worker
 from feat2vec.service.index.snapshot import Snapshot
+from feat2vec.service.search.steps import Steps, finished
 
 MAX_INLINE_BODY_BYTES = 16 << 10
 """A larger body is never worked on in the event loop."""
@@ -29,12 +30,12 @@ class HotRequest(Request):
 class Work(NamedTuple):
     """`is_deep` and `is_cheap` are as in `Worker.run`."""
 
-    answer: Callable[[], dict[str, Any]]
+    answer: Steps[dict[str, Any]]
     is_deep: bool
     is_cheap: bool
 
     def content(self) -> bytes:
-        return serialise(self.answer())
+        return serialise(finished(self.answer))
 
 
 class HotRoute(APIRoute):
@@ -58,13 +59,16 @@ class HotRoute(APIRoute):
         is_cheap = work.is_cheap and len(content) <= MAX_INLINE_BODY_BYTES
         return await worker.run(work.content, is_deep=work.is_deep, is_cheap=is_cheap)
 
-    def answer_at_once(self, worker: Worker, content: bytes) -> bytes | None:
+    def answer_at_once(self, worker: Worker, content: bytes) -> Steps[bytes | None]:
         """For a small body. None if `answer` would wait, for a write or for a thread."""
         body = self._parse(content)
+        yield
         if (snapshot := worker.ready_snapshot(body.model, body.awaited_revision)) is None:
             return None
         work = self._plan(HotRequest(snapshot, worker.metrics), body)
-        return work.content() if work.is_cheap and not work.is_deep else None
+        if work.is_deep or not work.is_cheap:
+            return None
+        return serialise((yield from work.answer))
 
     def _parse(self, content: bytes) -> VersionedRequest:
         try:

@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter as Tally
 from collections import deque
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
 
-from feat2vec.model.records import Record
+from feat2vec.model.records import Record, Unknown
 from feat2vec.service.index.follower import Follower
 
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5)
@@ -54,8 +55,9 @@ class Metrics:
     def count_request(self, method: str, route: str, status: int, seconds: float) -> None:
         self._requests.append((method, route, status, seconds))
 
-    def count_values(self, table: str, record: Record, unknown: dict[str, list[str]]) -> None:
-        self._records.append((table, tuple(record), tuple(unknown)))
+    def count_values(self, given: Iterable[tuple[str, Record, Unknown]]) -> None:
+        for table, record, unknown in given:
+            self._records.append((table, tuple(record), tuple(unknown)))
 
     def flush(self, follower: Follower) -> None:
         for method, route, status, seconds in _drained(self._requests):

@@ -17,6 +17,7 @@ from feat2vec.service.http.hot_routes import HotRoute
 from feat2vec.service.http.routing import read_body
 from feat2vec.service.http.worker import Worker
 from feat2vec.service.logs import AccessLog
+from feat2vec.service.search.steps import Steps
 from feat2vec.service.settings import ServerSettings
 
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
@@ -39,7 +40,7 @@ class RequestMiddleware:
             return await self._app(scope, receive, send)
         started, status = perf_counter(), 0
         method, headers = scope["method"], dict(scope["headers"])
-        request_id = self._request_id(headers)
+        request_id = self.request_id(headers)
 
         def send_with_id(message: Message) -> Awaitable[None]:
             nonlocal status
@@ -64,31 +65,21 @@ class RequestMiddleware:
             if not status:
                 await error_response(error)(scope, receive, send_with_id)
         path = scope["route"].path_format if "route" in scope else "other"
-        return self._record(
-            request_id, method if method in _METHODS else "other", path, status, started
-        )
+        method = method if method in _METHODS else "other"
+        return self.record(request_id, method, path, status, started)
 
     def answer_at_once(
         self, route: HotRoute, headers: dict[bytes, bytes], body: bytes
-    ) -> tuple[bytes, bytes] | None:
-        """The request's id and its answer, without ASGI. None if it fails or would have to wait:
-        it is then to be passed to the application, which loses nothing as the route only reads."""
-        started = perf_counter()
-        try:
-            self._access.check("POST", route.path, headers)
-            content = route.answer_at_once(self._worker, body)
-        except Exception:
-            return None
-        if content is None:
-            return None
-        self._record(request_id := self._request_id(headers), "POST", route.path, 200, started)
-        return request_id, content
+    ) -> Steps[bytes | None]:
+        """Without ASGI, and with nothing recorded. See `HotRoute.answer_at_once`."""
+        self._access.check("POST", route.path, headers)
+        return (yield from route.answer_at_once(self._worker, body))
 
-    def _request_id(self, headers: dict[bytes, bytes]) -> bytes:
+    def request_id(self, headers: dict[bytes, bytes]) -> bytes:
         given = headers.get(b"x-request-id")
         return given if given and _REQUEST_ID.fullmatch(given) else next(self._new_ids)
 
-    def _record(self, request_id: bytes, method: str, path: str, status: int, start: float) -> None:
+    def record(self, request_id: bytes, method: str, path: str, status: int, start: float) -> None:
         seconds = perf_counter() - start
         self._worker.metrics.count_request(method, path, status, seconds)
         if self._log:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from feat2vec.model.errors import BadInput
-from feat2vec.model.records import Record
+from feat2vec.model.records import Record, Unknown
 from feat2vec.query import RankingKeys
 from feat2vec.service.index.boosts import Bonus, Term, compile_boosts
 from feat2vec.service.index.filters import both, check_comparable
@@ -18,11 +18,17 @@ ROUNDING = 2e-6
 
 class SearchResult(NamedTuple):
     results: list[dict[str, Any]]
-    records: list[tuple[str, Record]]
-    """The records given in the query, parsed, each with its table."""
+    records: list[tuple[str, Record, Unknown]]
+    """The records given in the query, parsed, each with its table and its unknown tokens."""
     unknown_ids: dict[str, list[str]] | None = None
     """By the key of the query that named them."""
     basis: str | None = None
+
+
+def with_unknown(
+    snapshot: Snapshot, records: list[tuple[str, Record]]
+) -> list[tuple[str, Record, Unknown]]:
+    return [(table, r, snapshot.model.tables[table].unknown(r)) for table, r in records]
 
 
 def boosts_of(snapshot: Snapshot, target: str, keys: RankingKeys) -> list[Term]:

@@ -17,8 +17,16 @@ from feat2vec.service.index.snapshot import Snapshot
 from feat2vec.service.index.view import Hit, Search
 from feat2vec.service.search.exclusion import Asker, restriction
 from feat2vec.service.search.person import Person, Taste, taste_of
-from feat2vec.service.search.rank import SearchResult, boost_of, boosts_of, rank, results_of
+from feat2vec.service.search.rank import (
+    SearchResult,
+    boost_of,
+    boosts_of,
+    rank,
+    results_of,
+    with_unknown,
+)
 from feat2vec.service.search.resolve import is_known, parse_id_at
+from feat2vec.service.search.steps import Steps, finished
 
 MAX_REASONS = 3
 
@@ -31,11 +39,15 @@ class Recommended(NamedTuple):
 
 
 def recommend(snapshot: Snapshot, query: RecommendQuery) -> SearchResult:
+    return finished(recommend_steps(snapshot, query))
+
+
+def recommend_steps(snapshot: Snapshot, query: RecommendQuery) -> Steps[SearchResult]:
     relation, target = relation_for(snapshot, query.table, query.target)
     if relation is None and not query.history:
         raise BadInput(f"no interactions lead to {target}, so send a `history`", "history")
     person, records = _person(snapshot, relation, target, query)
-    hits, taste, _, _ = recommended(snapshot, relation, target, person, query)
+    hits, taste, _, _ = yield from recommended(snapshot, relation, target, person, query)
     results = results_of(snapshot, target, query, hits)
     if query.include and "explanation" in query.include:
         for result, reasons in zip(results, _reasons(snapshot, taste, hits)):
@@ -45,16 +57,17 @@ def recommend(snapshot: Snapshot, query: RecommendQuery) -> SearchResult:
     is_doubtful = person.user is not None and not has_stored_events
     if is_doubtful and not (relation and is_known(snapshot, relation.users, str(person.user))):
         unknown["user"] = [str(person.user)]
-    return SearchResult(results, records, unknown, taste.basis)
+    return SearchResult(results, with_unknown(snapshot, records), unknown, taste.basis)
 
 
 def recommended(
     snapshot: Snapshot, relation: Relation | None, target: str, person: Person, keys: RankingKeys
-) -> Recommended:
+) -> Steps[Recommended]:
     weight = relation.recommender.settings.repeat_weight if relation and relation.recommender else 0
     may_repeat = bool(weight) and keys.excluded_tables is not True
     with_history = may_repeat or "explanation" in (keys.include or ())
     taste = taste_of(snapshot, relation, target, person, keys.field_weights, with_history)
+    yield
     boosts, visited = boosts_of(snapshot, target, keys), taste.visit.ids
     users = [(relation.users, person.user)] if relation and person.user is not None else []
     asker = Asker(users, np.fromiter(visited, np.int64) if visited else NONE, is_actor=True)
@@ -70,7 +83,10 @@ def recommended(
         repeats = items, weight * counts
     mode: SearchMode = "exact" if keys.exact else "out_of_distribution"
     search = Search(taste.vector, mode, where, excluded, only, terms, repeats)
-    return Recommended(rank(snapshot, target, taste.view, keys, search), taste, boosts, repeats)
+    yield
+    hits = rank(snapshot, target, taste.view, keys, search)
+    yield
+    return Recommended(hits, taste, boosts, repeats)
 
 
 def relation_for(

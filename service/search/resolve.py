@@ -8,9 +8,10 @@ from feat2vec.model.arrays.types import Floats
 from feat2vec.model.errors import BadInput, Feat2VecError, NotFound, show
 from feat2vec.model.fields.ref import parse_id
 from feat2vec.model.inference.pooling import unit
-from feat2vec.model.records import Record, parse_record
+from feat2vec.model.records import Record, Unknown, parse_record
 from feat2vec.query import Query, RawRecord
 from feat2vec.service.index.snapshot import Snapshot
+from feat2vec.service.search.steps import Steps, finished
 
 
 class Resolved(NamedTuple):
@@ -20,11 +21,13 @@ class Resolved(NamedTuple):
     ids: list[str]
     records: list[Record]
     """The records given in the query, parsed."""
+    unknown: list[Unknown]
+    """For each of `records`."""
 
 
-def resolve(snapshot: Snapshot, table: str, query: Query) -> Resolved:
+def resolve(snapshot: Snapshot, table: str, query: Query) -> Steps[Resolved]:
     if query.record is not None:
-        resolved = _from_record(snapshot, table, query, query.record)
+        resolved = yield from _from_record(snapshot, table, query, query.record)
     elif query.id is not None:
         resolved = _from_id(snapshot, table, query, query.id)
     elif query.vector is not None:
@@ -43,11 +46,13 @@ def parse_id_at(key: str, raw: Any) -> str:
         raise error.at(key, key) from None
 
 
-def _from_record(snapshot: Snapshot, table: str, query: Query, raw: RawRecord) -> Resolved:
+def _from_record(snapshot: Snapshot, table: str, query: Query, raw: RawRecord) -> Steps[Resolved]:
     spec = snapshot.schema.tables[table]
     record = parse_record(spec, raw)
     ids = [record[spec.id]] if spec.id in record else []
-    return Resolved(*_embedded(snapshot, table, query, record), ids, [record])
+    yield
+    unknown: list[Unknown] = []
+    return Resolved(*_embedded(snapshot, table, query, record, unknown), ids, [record], unknown)
 
 
 def is_known(snapshot: Snapshot, table: str, key: str) -> bool:
@@ -74,18 +79,18 @@ def _from_id(snapshot: Snapshot, table: str, query: Query, raw: Any) -> Resolved
         if (found := snapshot.views[table].find(key) if table in snapshot.views else None) is None:
             raise _not_found(table, key)
         if not query.needs_fields:
-            return Resolved(found[0].vectors[found[1]], None, [key], [])
+            return Resolved(found[0].vectors[found[1]], None, [key], [], [])
     record = snapshot.stored_record(table, key) or {str(snapshot.schema.tables[table].id): key}
-    return Resolved(*_embedded(snapshot, table, query, record), [key], [])
+    return Resolved(*_embedded(snapshot, table, query, record, None), [key], [], [])
 
 
 def _embedded(
-    snapshot: Snapshot, table: str, query: Query, record: Record
+    snapshot: Snapshot, table: str, query: Query, record: Record, unknown: list[Unknown] | None
 ) -> tuple[Floats, Floats | None]:
     liked = snapshot.liked(table, [record])
     history = None if liked is None else liked[0]
     return snapshot.model.tables[table].embed_with_shares(
-        record, query.field_weights, snapshot.stored_vectors, history
+        record, query.field_weights, snapshot.stored_vectors, history, unknown
     )
 
 
@@ -97,7 +102,7 @@ def _from_vector(snapshot: Snapshot, query: Query, numbers: list[float]) -> Reso
     vector = np.array(numbers)
     if not (largest := np.abs(vector).max()):
         raise BadInput("vector: zeros have no direction", "vector")
-    return Resolved(unit(vector / largest).astype(np.float32), None, [], [])
+    return Resolved(unit(vector / largest).astype(np.float32), None, [], [], [])
 
 
 def _from_examples(snapshot: Snapshot, table: str, query: Query) -> Resolved:
@@ -105,7 +110,9 @@ def _from_examples(snapshot: Snapshot, table: str, query: Query) -> Resolved:
     negative ones together never count for more than the positive ones."""
     positive, negative = query.positive or [], query.negative or []
     examples = [
-        (_from_record if isinstance(example, dict) else _from_id)(snapshot, table, query, example)
+        finished(_from_record(snapshot, table, query, example))
+        if isinstance(example, dict)
+        else _from_id(snapshot, table, query, example)
         for example in [*positive, *negative]
     ]
     vectors = np.array([example.vector for example in examples])
@@ -121,9 +128,10 @@ def _from_examples(snapshot: Snapshot, table: str, query: Query) -> Resolved:
         np.tensordot(signs, shares, 1) if query.needs_fields else None,
         [key for example in examples for key in example.ids],
         [record for example in examples for record in example.records],
+        [missed for example in examples for missed in example.unknown],
     )
 
 
 def _check_known(vector: Floats) -> None:
-    if not np.count_nonzero(vector):
+    if not (vector[0] or vector.any()):
         raise BadInput("the model knows none of the query's values, so it has no vector", "record")

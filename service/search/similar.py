@@ -3,6 +3,8 @@
 From a user to the items that their interactions lead to, it is a recommendation.
 """
 
+from itertools import repeat
+
 from feat2vec.model.errors import BadInput, NotFound, listed, show
 from feat2vec.model.records import Record, parse_record
 from feat2vec.query import Query
@@ -12,18 +14,31 @@ from feat2vec.service.index.snapshot import Snapshot
 from feat2vec.service.index.view import Search, View
 from feat2vec.service.search.exclusion import Asker, restriction
 from feat2vec.service.search.person import Person
-from feat2vec.service.search.rank import SearchResult, boost_of, boosts_of, rank, results_of
+from feat2vec.service.search.rank import (
+    SearchResult,
+    boost_of,
+    boosts_of,
+    rank,
+    results_of,
+    with_unknown,
+)
 from feat2vec.service.search.recommend import recommended, score_parts
 from feat2vec.service.search.resolve import Resolved, known_id, resolve
+from feat2vec.service.search.steps import Steps, finished
 
 
 def search(snapshot: Snapshot, query: Query) -> SearchResult:
+    return finished(search_steps(snapshot, query))
+
+
+def search_steps(snapshot: Snapshot, query: Query) -> Steps[SearchResult]:
     table = table_of(snapshot, query)
     target = table if query.target is None else query.target
     view = _view(snapshot, table, target)
     if target != table and (relation := _recommending(snapshot, table, target, query)):
-        return _for_user(snapshot, relation, table, query)
-    resolved = resolve(snapshot, table, query)
+        return (yield from _for_user(snapshot, relation, table, query))
+    resolved = yield from resolve(snapshot, table, query)
+    yield
     own = resolved.ids if target == table else []
     allowed = restriction(snapshot, target, query, _asker(snapshot, table, query, resolved), own)
     mode, boosts = (
@@ -31,13 +46,14 @@ def search(snapshot: Snapshot, query: Query) -> SearchResult:
         boosts_of(snapshot, target, query),
     )
     hits = rank(snapshot, target, view, query, Search(resolved.vector, mode, *allowed, boosts))
+    yield
     results = results_of(snapshot, target, query, hits)
     if resolved.shares is not None and "explanation" in (query.include or ()):
         names = [*snapshot.model.tables[table].names, "$boost"]
         for result, hit in zip(results, hits):
             shares = [*resolved.shares @ hit[2].vectors[hit[3]], boost_of(hit, boosts)]
             result["explanation"] = {name: float(s) for name, s in zip(names, shares) if s}
-    return SearchResult(results, [(table, record) for record in resolved.records])
+    return SearchResult(results, [*zip(repeat(table), resolved.records, resolved.unknown)])
 
 
 def table_of(snapshot: Snapshot, query: Query) -> str:
@@ -68,7 +84,9 @@ def _recommending(snapshot: Snapshot, table: str, target: str, query: Query) -> 
     return None
 
 
-def _for_user(snapshot: Snapshot, relation: Relation, table: str, query: Query) -> SearchResult:
+def _for_user(
+    snapshot: Snapshot, relation: Relation, table: str, query: Query
+) -> Steps[SearchResult]:
     spec, records = snapshot.schema.tables[table], list[tuple[str, Record]]()
     if query.record is None:
         person = Person(known_id(snapshot, table, query.id))
@@ -80,12 +98,12 @@ def _for_user(snapshot: Snapshot, relation: Relation, table: str, query: Query) 
         else:
             attributes = dict.fromkeys(query.record) | record
             person = Person(attributes.pop(str(spec.id), None), attributes=attributes)
-    found = recommended(snapshot, relation, relation.items, person, query)
+    found = yield from recommended(snapshot, relation, relation.items, person, query)
     results = results_of(snapshot, relation.items, query, found.hits)
     if "explanation" in (query.include or ()):
         for result, hit in zip(results, found.hits):
             result["explanation"] = score_parts(snapshot, found, hit)
-    return SearchResult(results, records)
+    return SearchResult(results, with_unknown(snapshot, records))
 
 
 def _asker(snapshot: Snapshot, table: str, query: Query, resolved: Resolved) -> Asker:

@@ -1,13 +1,14 @@
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from feat2vec.model.records import Record, parse_records
+from feat2vec.model.records import Record, Unknown, parse_records
 from feat2vec.service.http.hot_routes import HotRequest, HotRoute, Work
 from feat2vec.service.http.routes import json_router, needs_deep_extractor
 from feat2vec.service.http.schemas import Embeddings, Predictions, Records
-from feat2vec.service.index.snapshot import Snapshot
+from feat2vec.service.search.steps import Steps
 
 MAX_INLINE_RECORDS = 16
 
@@ -18,8 +19,8 @@ router = json_router("model", HotRoute)
 def embed(request: HotRequest, body: Records) -> Work:
     """A unit vector for each record, or null if the model knows none of its values."""
 
-    def vectors(snapshot: Snapshot, table: str, records: list[Record]) -> Sequence[Any]:
-        matrix = snapshot.embed(table, records)
+    def vectors(table: str, records: list[Record], unknown: list[Unknown]) -> Sequence[Any]:
+        matrix = request.snapshot.embed(table, records, unknown=unknown)
         return [
             row if is_known else None
             for row, is_known in zip(matrix, np.asarray(matrix.any(axis=1)).tolist())
@@ -32,8 +33,9 @@ def embed(request: HotRequest, body: Records) -> Work:
 def predict(request: HotRequest, body: Records) -> Work:
     """Each record's label: a number, a probability, or the top classes with theirs."""
 
-    def labels(snapshot: Snapshot, table: str, records: list[Record]) -> Sequence[Any]:
-        return snapshot.model.predict(table, records, snapshot.stored_vectors)
+    def labels(table: str, records: list[Record], unknown: list[Unknown]) -> Sequence[Any]:
+        snapshot = request.snapshot
+        return snapshot.model.predict(table, records, snapshot.stored_vectors, unknown)
 
     return _for_each_record(request, body, "prediction", labels)
 
@@ -42,18 +44,23 @@ def _for_each_record(
     request: HotRequest,
     body: Records,
     key: str,
-    compute: Callable[[Snapshot, str, list[Record]], Sequence[Any]],
+    compute: Callable[[str, list[Record], list[Unknown]], Sequence[Any]],
 ) -> Work:
     snapshot = request.snapshot
     table = snapshot.table_named(body.table, body.records)
 
-    def answer() -> dict[str, Any]:
+    def answer() -> Steps[dict[str, Any]]:
         records = parse_records(snapshot.schema.tables[table], body.records)
-        values, model, data = compute(snapshot, table, records), snapshot.model.tables[table], []
-        for index, (record, value) in enumerate(zip(records, values)):
-            request.metrics.count_values(table, record, unknown := model.unknown(record))
-            data.append({"index": index, key: value, "unknown": unknown})
+        yield
+        unknown: list[Unknown] = []
+        values = compute(table, records, unknown)
+        yield
+        request.metrics.count_values([*zip(repeat(table), records, unknown)])
+        data = [
+            {"index": index, key: value, "unknown": missed}
+            for index, (value, missed) in enumerate(zip(values, unknown))
+        ]
         return {"model": snapshot.model.version, "data": data}
 
     is_deep = needs_deep_extractor(snapshot, body.records)
-    return Work(answer, is_deep, is_cheap=len(body.records) <= MAX_INLINE_RECORDS)
+    return Work(answer(), is_deep, is_cheap=len(body.records) <= MAX_INLINE_RECORDS)

@@ -21,8 +21,9 @@ from feat2vec.service.http.schemas import (
 )
 from feat2vec.service.index.snapshot import Snapshot
 from feat2vec.service.search.rank import SearchResult
-from feat2vec.service.search.recommend import recommend
-from feat2vec.service.search.similar import search
+from feat2vec.service.search.recommend import recommend_steps
+from feat2vec.service.search.similar import search_steps
+from feat2vec.service.search.steps import Steps
 
 MAX_INLINE_SCAN_ROWS = 300_000
 MAX_INLINE_EXAMPLES = 20
@@ -36,31 +37,31 @@ router = json_router("search", HotRoute)
 def similar(request: HotRequest, body: Similar) -> Work:
     """The records or entities nearest to a stored record, a new one, a vector or a basket."""
     is_heavy = len(body.positive or ()) > MAX_INLINE_EXAMPLES
-    return _answer(request, search, body, is_heavy, may_scan=bool(body.target))
+    return _answer(request, search_steps, body, is_heavy, may_scan=bool(body.target))
 
 
 @router.post("/similar/batch", response_model=Rankings)
 def similar_batch(request: HotRequest, body: Batch) -> Work:
     """Several searches on one snapshot. One bad query fails them all."""
-    return _answer_all(request, search, body.queries)
+    return _answer_all(request, search_steps, body.queries)
 
 
 @router.post("/recommend", response_model=Recommended)
 def recommend_items(request: HotRequest, body: Recommend) -> Work:
     """What a person wants next: from their history, else their attributes, else what is popular."""
     is_heavy = len(body.records) > MAX_INLINE_EXAMPLES
-    return _answer(request, recommend, body, is_heavy, may_scan=bool(body.only_seen))
+    return _answer(request, recommend_steps, body, is_heavy, may_scan=bool(body.only_seen))
 
 
 @router.post("/recommend/batch", response_model=Recommendations)
 def recommend_batch(request: HotRequest, body: RecommendBatch) -> Work:
     """Several recommendations on one snapshot. One bad query fails them all."""
-    return _answer_all(request, recommend, body.queries)
+    return _answer_all(request, recommend_steps, body.queries)
 
 
 def _answer(
     request: HotRequest,
-    find: Callable[[Snapshot, Keys], SearchResult],
+    find: Callable[[Snapshot, Keys], Steps[SearchResult]],
     query: Keys,
     is_heavy: bool,
     may_scan: bool,
@@ -72,27 +73,28 @@ def _answer(
     elif may_scan or query.filter or query.boost:
         is_heavy |= snapshot.largest > MAX_INLINE_SCAN_ROWS
 
-    def answer() -> dict[str, Any]:
-        return {"model": snapshot.model.version, **_ranking(request, find(snapshot, query))}
+    def answer() -> Steps[dict[str, Any]]:
+        found = yield from find(snapshot, query)
+        return {"model": snapshot.model.version, **_ranking(request, found)}
 
-    return Work(answer, _needs_deep_extractor(snapshot, [query]), not is_heavy)
+    return Work(answer(), _needs_deep_extractor(snapshot, [query]), not is_heavy)
 
 
 def _answer_all(
     request: HotRequest,
-    find: Callable[[Snapshot, Keys], SearchResult],
+    find: Callable[[Snapshot, Keys], Steps[SearchResult]],
     queries: Sequence[Keys],
 ) -> Work:
     snapshot = request.snapshot
     for query in queries:
         snapshot.expect(query.model)
 
-    def answer() -> dict[str, Any]:
+    def answer() -> Steps[dict[str, Any]]:
         """Serialises as it goes, to stop as soon as the answer is too large."""
         rankings, room = [], LIMITS.answer_bytes
         for position, query in enumerate(queries):
             try:
-                result = find(snapshot, query)
+                result = yield from find(snapshot, query)
             except Feat2VecError as error:
                 raise error.at(f"query {position}") from None
             content = serialise(result.results, room)
@@ -100,7 +102,7 @@ def _answer_all(
             rankings.append(_ranking(request, result) | {"results": orjson.Fragment(content)})
         return {"model": snapshot.model.version, "data": rankings}
 
-    return Work(answer, _needs_deep_extractor(snapshot, queries), is_cheap=False)
+    return Work(answer(), _needs_deep_extractor(snapshot, queries), is_cheap=False)
 
 
 def _needs_deep_extractor(snapshot: Snapshot, queries: Sequence[RankingKeys]) -> bool:
@@ -120,9 +122,8 @@ def _needs_deep_extractor(snapshot: Snapshot, queries: Sequence[RankingKeys]) ->
 
 def _ranking(request: HotRequest, found: SearchResult) -> dict[str, Any]:
     unknown = found.unknown_ids or {}
-    for table, record in found.records:
-        missed = request.snapshot.model.tables[table].unknown(record)
-        request.metrics.count_values(table, record, missed)
+    request.metrics.count_values(found.records)
+    for _, _, missed in found.records:
         for field, values in missed.items():
             unknown[field] = unknown.get(field, []) + values
     ranking: dict[str, Any] = {"basis": found.basis} if found.basis else {}

@@ -237,4 +237,5 @@ def test_a_number_blends_its_two_nearest_bins():
 def test_pairs_include_the_opening_but_are_never_reported_as_unknown():
     field = Text(ngrams=2)
     assert field.tokens("Not good") == ["not", "good", "not good", "^ not", "^ good"]
-    assert field.encoder({"tokens": ["not"]}).unknown("Not good") == ["good"]
+    encoder = field.encoder({"tokens": ["not"]})
+    assert [*filter(encoder.is_reported, encoder.split("Not good"))] == ["not", "good"]

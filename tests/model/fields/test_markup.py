@@ -17,4 +17,4 @@ def test_markup_is_no_word(text, words):
 
 def test_a_vocabulary_of_format_1_keeps_its_markup():
     encoder = Text().encoder({"tokens": ["li", "oak"], "weights": [1, 1]})
-    assert encoder.unknown("<ul><li>oak") == ["ul"]
+    assert [t for t in encoder.split("<ul><li>oak") if t not in encoder.rows] == ["ul"]
