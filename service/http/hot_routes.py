@@ -18,6 +18,8 @@ from feat2vec.service.search.steps import Steps, finished
 MAX_INLINE_BODY_BYTES = 16 << 10
 """A larger body is never worked on in the event loop."""
 
+Answer = Steps[dict[str, Any]]
+
 
 class HotRequest(Request):
     """What a hot endpoint gets beside its body. It is a `Request` only in name, so that FastAPI
@@ -30,7 +32,7 @@ class HotRequest(Request):
 class Work(NamedTuple):
     """`is_deep` and `is_cheap` are as in `Worker.run`."""
 
-    answer: Steps[dict[str, Any]]
+    answer: Answer
     is_deep: bool
     is_cheap: bool
 

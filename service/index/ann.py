@@ -103,7 +103,7 @@ class Index:
         if path.with_suffix(".lists").exists() and _may_load_faiss():
             self._params = SearchParams.load(path.with_suffix(".json"))
             self._ivf = _faiss().read_index(str(path.with_suffix(".lists")))
-            self._nlist = self._ivf.nlist
+            self._list_cost = IVF_COST_PER_ROW * len(vectors) / self._ivf.nlist
             if path.with_suffix(".hnsw").exists():
                 self._graph = quantised.Graph(**map_arrays(path.with_suffix(".hnsw")))
 
@@ -135,12 +135,11 @@ class Index:
         while self._ivf is not None and mode != "exact":
             if (found := self._search_then_filter(query, candidates, selection, mode)) is None:
                 break
-            scores = self.scores(found[0], query)
-            rows, top_scores = self.best(found[0], scores, k, visible)
-            if len(rows) == k and top_scores[-1] > self._scoring.unseen_score_bound(
-                scores, found[1]
-            ):
-                return rows, top_scores
+            rows, scores, is_enough = self._scoring.rescored(
+                self.vectors, *found, query, k, *visible
+            )
+            if is_enough:
+                return rows, scores
             candidates *= 4
         return self.scan(query, k, selection, visible)
 
@@ -167,42 +166,43 @@ class Index:
     def _search_then_filter(
         self, query: Floats, candidates: int, selection: Selection | None, mode: SearchMode
     ) -> Ranked | None:
-        """Searches HNSW or IVF, then applies the filter. Returns None if a scan is cheaper, or if
-        too few candidates pass: the filter's rows then lie far from the query, and recall would be
-        low. The scores are approximate."""
-        params, total = self._params, len(self.vectors)
+        """Candidates with approximate scores, or None if a scan is cheaper. If too few pass the
+        filter, its rows lie far from the query, and only a wider search has enough recall."""
+        total = len(self.vectors)
         scan_cost = total if selection is None else selection.count
         if scan_cost <= 8 * candidates:
             return None
         fetched = candidates if selection is None else int(1.25 * candidates * total / scan_cost)
+        while found := self._search(query, fetched, mode, scan_cost):
+            rows, approximate, oversampling = found
+            count = candidates * oversampling
+            kept = slice(count) if selection is None else selection.mask[rows].nonzero()[0][:count]
+            if len(passing := rows[kept]) == count:
+                return passing, approximate[kept]
+            fetched, scan_cost = 4 * fetched, scan_cost // 2
+        return None
+
+    def _search(
+        self, query: Floats, count: int, mode: SearchMode, max_cost: int
+    ) -> tuple[Ints, Floats, int] | None:
+        """By HNSW or IVF, whichever is cheaper: at least `count` rows, their approximate scores,
+        and how many of them to rescore in place of each candidate."""
+        params, is_typical = self._params, mode == "in_distribution"
         # The parameters were tuned for about 15 candidates; more need a wider search.
-        growth = max(fetched / 15, 1) ** 0.5
-        is_typical = mode == "in_distribution"
+        growth = (count / 15) ** 0.5 if count > 15 else 1
         nprobe = params.nprobe_in_distribution if is_typical else params.nprobe_out_of_distribution
         nprobe = int(nprobe * growth)
-        ivf_cost = IVF_FIXED_COST + IVF_COST_PER_CANDIDATE * fetched
-        ivf_cost += int(IVF_COST_PER_ROW * total * nprobe / self._nlist)
-        ef_search = max((tuned := params.ef_search or 0) + fetched - 15, int(tuned * growth))
-        is_quickest = is_typical and ef_search * HNSW_COST_PER_EF < min(ivf_cost, scan_cost)
-        if self._graph and self._codes and is_quickest:
-            rows, approximate = self._graph.search(self._codes, query, ef_search)
-        elif ivf_cost < scan_cost:
-            rows, approximate = self._search_ivf(query, fetched, nprobe)
-            if params.nprobe_remote and approximate[0] < params.remote_score:
-                wider = int(params.nprobe_remote * growth)
-                rows, approximate = self._search_ivf(query, fetched, wider)
-            if rows[-1] < 0:
-                return None
-            candidates *= IVF_OVERSAMPLING
-        else:
+        ivf_cost = IVF_FIXED_COST + IVF_COST_PER_CANDIDATE * count + nprobe * self._list_cost
+        if is_typical and self._graph and self._codes and (tuned := params.ef_search):
+            ef_search = max(tuned + count - 15, int(tuned * growth))
+            if ef_search * HNSW_COST_PER_EF < min(ivf_cost, max_cost):
+                return *self._graph.search(self._codes, query, ef_search), 1
+        if ivf_cost >= max_cost:
             return None
-        kept = (
-            slice(candidates)
-            if selection is None
-            else selection.mask[rows].nonzero()[0][:candidates]
-        )
-        rows, approximate = rows[kept], approximate[kept]
-        return (rows, approximate) if len(rows) == candidates else None
+        rows, approximate = self._search_ivf(query, count, nprobe)
+        if params.nprobe_remote and approximate[0] < params.remote_score:
+            rows, approximate = self._search_ivf(query, count, int(params.nprobe_remote * growth))
+        return None if rows[-1] < 0 else (rows, approximate, IVF_OVERSAMPLING)
 
     def _search_ivf(self, query: Floats, candidates: int, nprobe: int) -> Ranked:
         rotated = query if self._rotation is None else query @ self._rotation

@@ -87,13 +87,28 @@ def best(
 
 
 @precompiled()
-def unseen_score_bound(scores: Vector, approximate: Vector) -> float:
-    """Estimates the best true score of any row outside an approximate search's candidates: the mean
-    score of the last candidates, plus the quantisation error seen."""
+def rescored(
+    vectors: Matrix,
+    rows: Indices,
+    approximate: Vector,
+    query: Vector,
+    k: Count,
+    rankable: Flags,
+    id_hashes: Indices,
+    excluded: Indices,
+) -> tuple[Ints, Floats, bool]:
+    """The `best` of an approximate search's candidates, and whether they are enough.
+
+    They are if the k-th scores more than the last candidates do on average, by the quantisation
+    error seen. Otherwise a row that is no candidate might belong among them.
+    """
+    scores = inner_products(vectors, rows, query)
     last, tail, lowest, highest = 1 + len(scores) // 8, 0.0, np.inf, -np.inf
     for at in range(len(scores)):
         error = float(scores[at] - approximate[at])
         lowest, highest = min(lowest, error), max(highest, error)
         if at >= len(scores) - last:
             tail += scores[at]
-    return tail / last + (highest - lowest) / 2 + 1e-6
+    top_rows, top_scores = best(rows, scores, k, rankable, id_hashes, excluded)
+    bound = tail / last + (highest - lowest) / 2 + 1e-6
+    return top_rows, top_scores, len(top_rows) == k and top_scores[-1] > bound

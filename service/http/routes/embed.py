@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from feat2vec.model.records import Record, Unknown, parse_records
-from feat2vec.service.http.hot_routes import HotRequest, HotRoute, Work
+from feat2vec.service.http.hot_routes import Answer, HotRequest, HotRoute, Work
 from feat2vec.service.http.routes import json_router, needs_deep_extractor
 from feat2vec.service.http.schemas import Embeddings, Predictions, Records
-from feat2vec.service.search.steps import Steps
 
 MAX_INLINE_RECORDS = 16
 
@@ -49,7 +48,7 @@ def _for_each_record(
     snapshot = request.snapshot
     table = snapshot.table_named(body.table, body.records)
 
-    def answer() -> Steps[dict[str, Any]]:
+    def answer() -> Answer:
         records = parse_records(snapshot.schema.tables[table], body.records)
         yield
         unknown: list[Unknown] = []

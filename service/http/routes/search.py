@@ -6,7 +6,7 @@ import orjson
 from feat2vec.model.errors import Feat2VecError
 from feat2vec.model.limits import LIMITS
 from feat2vec.query import Query, RankingKeys
-from feat2vec.service.http.hot_routes import HotRequest, HotRoute, Work
+from feat2vec.service.http.hot_routes import Answer, HotRequest, HotRoute, Work
 from feat2vec.service.http.routes import json_router, needs_deep_extractor
 from feat2vec.service.http.routing import serialise
 from feat2vec.service.http.schemas import (
@@ -73,7 +73,7 @@ def _answer(
     elif may_scan or query.filter or query.boost:
         is_heavy |= snapshot.largest > MAX_INLINE_SCAN_ROWS
 
-    def answer() -> Steps[dict[str, Any]]:
+    def answer() -> Answer:
         found = yield from find(snapshot, query)
         return {"model": snapshot.model.version, **_ranking(request, found)}
 
@@ -89,7 +89,7 @@ def _answer_all(
     for query in queries:
         snapshot.expect(query.model)
 
-    def answer() -> Steps[dict[str, Any]]:
+    def answer() -> Answer:
         """Serialises as it goes, to stop as soon as the answer is too large."""
         rankings, room = [], LIMITS.answer_bytes
         for position, query in enumerate(queries):
