@@ -20,9 +20,9 @@ MAX_EXACT_ROWS = 10_000
 """Up to this many vectors, neither HNSW nor IVF is built."""
 MIN_QUANTISED_SCAN = 200
 """Fewer rows than this, and eight for each result, are scored in full precision at once."""
-HNSW_COST_PER_EF = 50
+HNSW_COST_PER_EF = 60
 """Cost of one unit of HNSW's efSearch, in rows scanned."""
-IVF_FIXED_COST, IVF_COST_PER_ROW, IVF_COST_PER_CANDIDATE = 1500, 0.35, 20
+IVF_FIXED_COST, IVF_COST_PER_ROW, IVF_COST_PER_CANDIDATE = 2000, 0.4, 20
 """Costs of an IVF search, in rows scanned."""
 IVF_OVERSAMPLING = 3
 """IVF fetches this many times the candidates, as its 4-bit codes are coarser than HNSW's 8."""

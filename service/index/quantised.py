@@ -89,8 +89,10 @@ def _product(codes: NDArray[np.int8], row: int, weights: NDArray[np.int16]) -> n
 def _scan(codes: ByteMatrix, steps: Vector, rows: Indices, query: Vector) -> tuple[Floats, float]:
     weights, unit = _whole_weights(query, steps)
     scores, error = np.empty(len(rows), np.float32), 0.0
+    is_sparse = 3 * len(rows) < len(codes)  # otherwise the CPU foresees the reads
     for at in range(len(rows)):
-        prefetch_row(codes, rows[min(at + PREFETCHED_ROWS, len(rows) - 1)])
+        if is_sparse:
+            prefetch_row(codes, rows[min(at + PREFETCHED_ROWS, len(rows) - 1)])
         scores[at] = unit * _product(codes, rows[at], weights)
     for column in range(len(query)):
         error += (abs(query[column] * steps[column]) + unit * MAX_CODE) / 2
