@@ -64,7 +64,7 @@ def variants(folder: Path, texts: list[str]) -> dict[str, tuple[Vectors, Vectors
     sentences = [[piece.rpartition("/")[::2] for piece in text.split()] for text in texts]
 
     def trained(sentences, **corpus) -> dict[str, Vectors]:
-        table = train_words(folder, conllu(sentences), DIM, **corpus)._weights.tables["words"]
+        table = train_words(folder, conllu(sentences), DIM, **corpus)._trained.tables["words"]
         encoders = table.encoding.encoders
         return {name: (list(encoders[name].entities), table.rows_of(name)) for name in encoders}
 

@@ -24,6 +24,8 @@ HNSW_COST_PER_EF = 60
 """Cost of one unit of HNSW's efSearch, in rows scanned."""
 IVF_FIXED_COST, IVF_COST_PER_ROW, IVF_COST_PER_CANDIDATE = 2000, 0.4, 20
 """Costs of an IVF search, in rows scanned."""
+MIN_IVF_GAIN = 1.5
+"""IVF must be this many times cheaper than a scan, which is exact."""
 IVF_OVERSAMPLING = 3
 """IVF fetches this many times the candidates, as its 4-bit codes are coarser than HNSW's 8."""
 
@@ -192,16 +194,20 @@ class Index:
         growth = (count / 15) ** 0.5 if count > 15 else 1
         nprobe = params.nprobe_in_distribution if is_typical else params.nprobe_out_of_distribution
         nprobe = int(nprobe * growth)
-        ivf_cost = IVF_FIXED_COST + IVF_COST_PER_CANDIDATE * count + nprobe * self._list_cost
+        fixed_cost = IVF_FIXED_COST + IVF_COST_PER_CANDIDATE * count
+        ivf_cost = fixed_cost + nprobe * self._list_cost
         if is_typical and self._graph and self._codes and (tuned := params.ef_search):
             ef_search = max(tuned + count - 15, int(tuned * growth))
             if ef_search * HNSW_COST_PER_EF < min(ivf_cost, max_cost):
                 return *self._graph.search(self._codes, query, ef_search), 1
-        if ivf_cost >= max_cost:
+        if ivf_cost * MIN_IVF_GAIN > max_cost:
             return None
         rows, approximate = self._search_ivf(query, count, nprobe)
         if params.nprobe_remote and approximate[0] < params.remote_score:
-            rows, approximate = self._search_ivf(query, count, int(params.nprobe_remote * growth))
+            nprobe = int(params.nprobe_remote * growth)
+            if (fixed_cost + nprobe * self._list_cost) * MIN_IVF_GAIN > max_cost:
+                return None
+            rows, approximate = self._search_ivf(query, count, nprobe)
         return None if rows[-1] < 0 else (rows, approximate, IVF_OVERSAMPLING)
 
     def _search_ivf(self, query: Floats, candidates: int, nprobe: int) -> Ranked:
