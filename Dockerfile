@@ -16,6 +16,8 @@ COPY --from=build /opt/feat2vec /opt/feat2vec
 ENV PATH=/opt/feat2vec/bin:$PATH FEAT2VEC_HOME=/state FEAT2VEC_HOST=0.0.0.0 FEAT2VEC_PORT=8000
 USER feat2vec
 WORKDIR /home/feat2vec
+# Fills Numba's cache, so that a container on the same kind of CPU need not compile at its start.
+RUN python -c "import feat2vec.model.inference.row_sums; from feat2vec.service.index import quantised, scoring"
 EXPOSE 8000
 HEALTHCHECK --interval=10s --start-period=30s \
   CMD python -c "import os, urllib.request as u; u.urlopen('http://127.0.0.1:%s/healthz' % os.environ['FEAT2VEC_PORT'])"

@@ -1,10 +1,11 @@
 """How `train` and the server grow, on generated catalogues and interactions."""
 
 import argparse
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks import generated, harness
+from benchmarks import datasets, generated, harness
 
 STAGES = {
     "import s": ("reading", "importing"),
@@ -14,13 +15,19 @@ STAGES = {
 HEAVY_USER_LIKES = 100_000
 
 
-def measure_route(service: harness.Server, path: str, bodies: list[dict]) -> dict:
+def measure_route(service: harness.Server, name: str, path: str, bodies: list[dict]) -> dict:
     def ids(body: dict, exact: bool) -> set[str]:
         return {result["id"] for result in service.post(path, body | {"exact": exact})["results"]}
 
     recall = np.mean([len(ids(body, False) & ids(body, True)) / 10 for body in bodies[:100]])
     load = harness.wrk(service.url + path, bodies, 3)
-    return {f"{path} recall@10": float(recall), f"{path} requests/s": load.per_second}
+    return {f"{name} recall@10": float(recall), f"{name} requests/s": load.per_second}
+
+
+def new_items(random: np.random.Generator) -> list[dict]:
+    with harness.scratch() as folder:
+        records = datasets.read(Path(generated.write_items(folder, 2000, random)["source"]))
+    return [{key: value for key, value in each.items() if key != "id"} for each in records]
 
 
 def measure_heavy_user(service: harness.Server, items: int, others: list[dict]) -> dict:
@@ -48,11 +55,13 @@ def measure(items: int, likes: int, epochs: int | None) -> dict:
         disk = sum(file.stat().st_size for file in folder.glob(".feat2vec/**/*")) / 2**20
         with harness.serve(folder) as service:
             bodies = [{"table": "items", "id": int(n)} for n in random.integers(items, size=2000)]
-            searches = measure_route(service, "/similar", bodies)
+            searches = measure_route(service, "by id", "/similar", bodies)
+            bodies = [{"table": "items", "record": record} for record in new_items(random)]
+            searches |= measure_route(service, "by record", "/similar", bodies)
             if likes:
                 users = random.integers(likes // generated.LIKES_A_USER, size=2000)
                 bodies = [{"user": str(n)} for n in users]
-                searches |= measure_route(service, "/recommend", bodies)
+                searches |= measure_route(service, "for a user", "/recommend", bodies)
                 searches |= measure_heavy_user(service, items, bodies)
             return {
                 "items": f"{items:,}",

@@ -1,4 +1,4 @@
-"""Mixed reads, writes and promotions on a server under a memory cap, and then each limit."""
+"""Searches, recommendations, writes and promotions on a server under a memory cap, and then each limit."""
 
 import argparse
 import base64
@@ -14,7 +14,7 @@ from PIL import Image
 
 from benchmarks import datasets, generated, harness
 
-ITEMS, CAP_MB = 20_000, 1024
+ITEMS, LIKES, CAP_MB = 20_000, 40_000, 1024
 
 
 def read_and_write(url: str, records: list[dict], deadline: float, seed: int) -> tuple[int, int]:
@@ -25,8 +25,14 @@ def read_and_write(url: str, records: list[dict], deadline: float, seed: int) ->
             record, path = draw.choice(records), "/tables/items/records"
             changed = [r | {"price": draw.random() * 200} for r in draw.sample(records, 20)]
             cheaper = {"price": {"$lt": draw.random() * 200}}
+            user = str(draw.randrange(LIKES // generated.LIKES_A_USER))
+            like = {"records": [{"user": user, "item": record["id"]}]}
             for method, route, body in [
-                ("POST", "/similar", {"id": record["id"]}),
+                ("PUT", "/tables/likes/records", like),
+                ("POST", "/recommend", {"user": user, "filter": cheaper}),
+                ("POST", "/recommend", {"history": [each["id"] for each in changed[:3]]}),
+                ("POST", "/tables/likes/delete", like),
+                ("POST", "/similar", {"table": "items", "id": record["id"]}),
                 (
                     "POST",
                     "/similar",
@@ -55,15 +61,24 @@ def past_the_limits() -> dict[str, tuple[str, dict]]:
         "body of 200 MiB": ("/embed", {"records": [{"title": "a" * (200 << 20)}]}),
         "5 million records": ("/embed", {"records": [{}] * 5_000_000}),
         "a million queries": ("/similar/batch", {"queries": [{"id": 1}] * 1_000_000}),
-        "id of 15 MB": ("/similar", {"id": "a" * 15_000_000}),
+        "id of 15 MB": ("/similar", {"table": "items", "id": "a" * 15_000_000}),
         "text of 15 MB": ("/embed", {"records": [{"title": "a " * 7_500_000}]}),
-        "7 million in exclude": ("/similar", {"id": 1, "exclude": [1] * 7_000_000}),
-        "7 million in $in": ("/similar", {"id": 1, "filter": {"price": {"$in": [1] * 7_000_000}}}),
-        "filter 200 deep": ("/similar", {"id": 1, "filter": deep}),
-        "a million clauses": ("/similar", {"id": 1, "filter": {"$or": [{"price": 1}] * 1_000_000}}),
+        "7 million in exclude": (
+            "/similar",
+            {"table": "items", "id": 1, "exclude": [1] * 7_000_000},
+        ),
+        "7 million in $in": (
+            "/similar",
+            {"table": "items", "id": 1, "filter": {"price": {"$in": [1] * 7_000_000}}},
+        ),
+        "filter 200 deep": ("/similar", {"table": "items", "id": 1, "filter": deep}),
+        "a million clauses": (
+            "/similar",
+            {"table": "items", "id": 1, "filter": {"$or": [{"price": 1}] * 1_000_000}},
+        ),
         "a million unknown keys": ("/similar", dict.fromkeys(map(str, range(1_000_000)), 1)),
         "200,000 unknown keys": ("/similar", dict.fromkeys(map(str, range(200_000)), 1)),
-        "k of a billion": ("/similar", {"id": 1, "k": 10**9}),
+        "k of a billion": ("/similar", {"table": "items", "id": 1, "k": 10**9}),
         "1,000 images": ("/embed", {"records": [image(b"a")] * 1000}),
         "image of 11 MiB": ("/embed", {"records": [image(bytes(11 << 20))]}),
         "image of 100 megapixels": ("/embed", {"records": [image(bomb.getvalue())]}),
@@ -76,7 +91,7 @@ def refusals(service: harness.Server) -> list[dict]:
         content, started = harness.to_json(body), time.perf_counter()
         status = service.http.post(path, content=content).status_code
         rows.append({"input": name, "status": status, "ms": 1000 * (time.perf_counter() - started)})
-    service.post("/similar", {"id": 1})
+    service.post("/similar", {"table": "items", "id": 1})
     return rows
 
 
@@ -90,7 +105,8 @@ def main() -> None:
         fields = {"title": "text", "brand": "category", "price": "number"}
         table = {"source": [record | {"photo": None} for record in records], "id": "id"}
         table["fields"] = fields | {"photo": {"type": "image", "embed": False}}
-        harness.write_site(folder, {"items": table}, epochs=1)
+        likes = generated.write_likes(folder, LIKES, ITEMS, np.random.default_rng(0))
+        harness.write_site(folder, {"items": table, "users": {}, "likes": likes}, epochs=1)
         for _ in range(2):
             harness.run(folder, "train", "--force")
         versions = itertools.cycle(sorted(path.name for path in folder.glob(".feat2vec/models/*")))
