@@ -1,4 +1,4 @@
-"""Searches, recommendations, writes and promotions on a server under a memory cap, and then each limit."""
+"""Searches, recommendations, writes and promotions under a memory cap, and then each limit."""
 
 import argparse
 import base64
