@@ -16,7 +16,7 @@ from feat2vec.model.training.objectives.resampled_softmax import resampled_softm
 from feat2vec.model.training.objectives.softmax import softmax_loss
 from feat2vec.model.training.optimiser import LrScales
 
-BATCH = 2048
+BATCH = 1024
 TEMPERATURE = 0.07
 TOKEN_DROPOUT = 0.4
 MARGIN = 0.4

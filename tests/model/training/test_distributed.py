@@ -16,7 +16,9 @@ from feat2vec import workflows
 from feat2vec.model.arrays import disk
 from feat2vec.model.errors import BadInput, TooLarge
 from feat2vec.model.evaluation import holdout
+from feat2vec.model.progress import silently
 from feat2vec.model.training import memory
+from feat2vec.model.training.objectives.hidden_field import HiddenField
 from tests import data
 from tests.model.helpers import NEW
 from tests.programs import eventually, free_port
@@ -116,6 +118,22 @@ def test_a_resumed_run_ends_with_the_same_model(sqlite_site, stage, likes):
     assert next(told for told in titles if ": epoch" in told[0])[:2] == (f"{stage} of 2", 5)
     assert np.array_equal(resumed.tables["items"].embeddings, whole.tables["items"].embeddings)
     assert resumed.report["tasks"] == whole.report["tasks"]
+
+
+def test_a_final_fit_that_goes_on_from_the_trial_resumes_to_the_same_model(
+    sqlite_site, monkeypatch
+):
+    monkeypatch.setattr(holdout, "MAX_RECORDS", 10)
+    monkeypatch.setattr(HiddenField, "min_steps", 48)
+    monkeypatch.setattr(HiddenField, "min_trial_steps", 48)
+    monkeypatch.setattr(HiddenField, "patience", 0)
+    site = sqlite_site.fill(model="")
+    config, options = site.folder / "feat2vec.toml", workflows.Options(resume=True)
+    whole = workflows.train(site.home, config, options, silently).model
+    interrupt(site, "training: epoch 2")
+    resumed = workflows.train(site.home, config, options, silently).model
+    assert resumed.report["epochs"] == 2
+    assert np.array_equal(resumed.tables["items"].embeddings, whole.tables["items"].embeddings)
 
 
 def test_a_checkpoint_outlives_new_records_but_not_a_new_config(sqlite_site):

@@ -111,3 +111,17 @@ def test_a_large_catalogue_goes_on_from_the_trial_and_learns_the_held_out_record
     tokenised = tokenised_of(data.catalogue(records))
     is_held = holdout.hold_out(tokenised.schema, tokenised.dataset)[1]["items"]
     assert purity(model, list(compress(records, is_held)), ["brand"]) > 0.9
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="only MKL promises it")
+def test_the_thread_count_does_not_change_the_model(monkeypatch):
+    records = [item | {"brand": item["id"]} for item in data.items(4800)]
+    before, tables = torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            monkeypatch.setenv("OMP_NUM_THREADS", str(threads))
+            torch.set_num_threads(threads)
+            tables.append(feat2vec.train(data.catalogue(records, epochs=1)).embed(records[:50]))
+    finally:
+        torch.set_num_threads(before)
+    assert np.array_equal(*tables)
