@@ -7,11 +7,12 @@ the cores that other processes leave free.
 
 import math
 import os
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -21,7 +22,7 @@ from threadpoolctl import ThreadpoolController
 
 MIN_INTERVAL = 0.3
 """Seconds between measurements. The kernel counts CPU time in hundredths of a second."""
-TOLERATED_LOAD = 0.35
+TOLERATED_LOAD = 0.2
 """A core counts as free if other processes use at most this share of it."""
 _CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
@@ -91,6 +92,13 @@ def using_free_cores(most: int, set_threads: Callable[[int], None]) -> Iterator[
         finally:
             _adjust.reset(token)
             set_threads(most)
+
+
+def torch_on_free_cores() -> AbstractContextManager[None]:
+    """`using_free_cores` for torch, which only a process that needs it has imported."""
+    if torch := sys.modules.get("torch"):
+        return using_free_cores(torch.get_num_threads(), torch.set_num_threads)
+    return using_free_cores(1, lambda _: None)
 
 
 def adjust_threads() -> None:

@@ -37,6 +37,23 @@ class Epoch(NamedTuple):
     score: float | None
 
 
+class Paused(NamedTuple):
+    """A fit as its last step left it, for another to go on from."""
+
+    network: Network
+    weights: Arrays
+    accumulators: Accumulators
+
+    def restored(self) -> Network:
+        _load(self.network, self.weights)
+        return self.network
+
+
+def _load(network: Network, weights: Arrays) -> None:
+    tensors = {key: torch.from_numpy(array) for key, array in weights.items()}
+    network.cpu().load_state_dict(tensors, strict=False)
+
+
 @contextmanager
 def _reduced_precision_matmul() -> Iterator[None]:
     """Allows bfloat16 and TF32 matrix products, which are much faster where they are supported."""
@@ -102,15 +119,19 @@ class Fit:
 
     def finish(self) -> None:
         """Goes back to the weights of the chosen epoch, so that those are the ones scored."""
-        self.rewind()
+        _load(self._plan.network, self._chosen_weights)
+        self._chosen_weights = {}
         for objective in self.objectives:
             objective.finish(self._plan.lr_scales)
 
-    def rewind(self) -> tuple[Network, Accumulators]:
-        """Under early stopping, the network as the chosen epoch left it, before `finish`."""
-        chosen = {key: torch.from_numpy(array) for key, array in self._chosen_weights.items()}
-        self._plan.network.cpu().load_state_dict(chosen, strict=False)
-        return self._plan.network, self._optimiser.accumulators
+    def paused(self) -> Paused:
+        return Paused(self._plan.network, self._trained_weights(), self._optimiser.accumulators)
+
+    @property
+    def is_overfitting(self) -> bool:
+        """Whether the validation score has fallen since the best epoch."""
+        best, last = self.curve[self._best_epoch() - 1].score, self.curve[-1].score
+        return best is None or last is None or last < best - MIN_IMPROVEMENT * abs(best)
 
     @property
     def needed_epochs(self) -> int:

@@ -26,11 +26,11 @@ from feat2vec.model.network.sequences import Sequences
 from feat2vec.model.records import Dataset
 from feat2vec.model.report.tasks import Task
 from feat2vec.model.schema import InteractionGroup, Schema
-from feat2vec.model.threads import using_free_cores
+from feat2vec.model.threads import torch_on_free_cores
 from feat2vec.model.training import labels
 from feat2vec.model.training.checkpoint import Checkpoint
 from feat2vec.model.training.distributed.process_group import ProcessGroup, process_group
-from feat2vec.model.training.fit import Fit, Validator
+from feat2vec.model.training.fit import Fit, Paused, Validator
 from feat2vec.model.training.memory import check_memory, release_memory
 from feat2vec.model.training.objectives.hidden_field import HiddenField
 from feat2vec.model.training.options import RunOptions
@@ -65,7 +65,7 @@ def train(schema: Schema, dataset: Dataset, folder: Path, options: RunOptions) -
     with (
         process_group(options.device, options.is_distributed) as group,
         torch.random.fork_rng(devices=[]),
-        using_free_cores(torch.get_num_threads(), torch.set_num_threads),
+        torch_on_free_cores(),
     ):
         model = _Run(schema, dataset, folder, options, group).train()
     release_memory()
@@ -89,7 +89,7 @@ class _Run:
         if self._saved:
             self._report = self._saved.metadata["report"]
         self._tokenised = TokenisedData(schema, dataset, folder, options.cache)
-        self._continuable: Fit | None = None
+        self._paused: Paused | None = None
 
     def train(self) -> TrainedModel:
         states = self._tokenised.states(self._tokenised.everything)
@@ -153,8 +153,6 @@ class _Run:
                     curve["tuned"] = {key: getattr(settings, key) for key in TUNED_SETTINGS}
                 curve["labels"] = labels.calibrate_trial(plan, evaluators)
                 self._report["curves"].append(curve | {"chosen": fit.needed_epochs})
-                if self._can_continue(fit):
-                    self._continuable = fit
             self._options.progress("evaluating", 0, 1)
             self._report["tasks"] += evaluation.report(evaluators)
         self._saved = None
@@ -163,20 +161,20 @@ class _Run:
         return {g: network.recommenders[g] for s, g in plan.groups.items() if s in self._curves()}
 
     def _can_continue(self, trial: Fit) -> bool:
-        """Whether this is the only table, with early stopping, and few records were held out."""
+        """Whether it has trained nearly all of the only table, and more epochs do no harm."""
         (rows, *others), objective = self._tokenised.dataset.values(), trial.objectives[0]
         return (
-            not (others or trial.epochs or self._options.earlier)
+            not (others or trial.epochs or self._options.earlier or trial.is_overfitting)
             and isinstance(objective, HiddenField)
             and len(objective.examples) >= MIN_SEEN_SHARE * len(rows)
         )
 
     def _continue_catalogue(self, plan: Plan) -> None:
-        if self._continuable:
-            (network, accumulators), self._continuable = self._continuable.rewind(), None
-            (trial,), (final,) = network.towers.values(), plan.network.towers.values()
+        paused, self._paused = self._paused, None
+        if paused:
+            (trial,), (final,) = paused.restored().towers.values(), plan.network.towers.values()
             if trial.noise == final.noise:
-                plan.accumulators = continue_catalogue(trial, final, accumulators)
+                plan.accumulators = continue_catalogue(trial, final, paused.accumulators)
                 self._report["curves"][0]["continued"] = CONTINUED_EPOCHS
 
     def _final(self, plan: Plan, fraction: float) -> None:
@@ -239,6 +237,8 @@ class _Run:
 
         send_fit_to_workers(self._group, fit, plan.data)
         fit.run(validate, after_step)
+        if stage == TRIAL and self._can_continue(fit):
+            self._paused = fit.paused()
         fit.finish()
 
 

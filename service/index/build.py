@@ -16,6 +16,7 @@ from feat2vec.model.inference.pooling import unit
 from feat2vec.model.progress import tracked
 from feat2vec.model.records import Dataset, Record, Rows, to_json
 from feat2vec.model.schema import Schema
+from feat2vec.model.threads import adjust_threads, torch_on_free_cores
 from feat2vec.service.index import ann, files
 from feat2vec.service.index.erasure import forget
 from feat2vec.service.index.folded import folded_arrays
@@ -56,7 +57,7 @@ def write_index(
         for name in model.tables:
             builder.add_entities(name, earlier)
         # Embedding the records takes one core, so the entities are indexed meanwhile.
-        with ThreadPoolExecutor(1) as background:
+        with ThreadPoolExecutor(1) as background, torch_on_free_cores():
             entities = background.submit(_build_indexes, builder.take_unindexed())
             for name in builder.tables:
                 builder.add_table(name)
@@ -207,6 +208,7 @@ class _Builder:
         rows = self._dataset[name]
         chunks = tracked(name, chunked(rows.take(rows.keys.order).keyed()), len(rows))
         for keyed in chain([[]], chunks):
+            adjust_threads()
             yield [key for key, _ in keyed], [record for _, record in keyed]
 
     def _likeness_queries(self, name: str) -> Floats:

@@ -31,7 +31,7 @@ def machine(monkeypatch, tmp_path):
 
 def test_threads_follow_the_free_cores_and_are_restored(machine):
     with threads.using_free_cores(8, machine.counts.append):
-        loads = (0, 0.2, 0.67, 3, 8, 0, 5)
+        loads = (0, 0.1, 0.67, 3, 8, 0, 5)
         assert [machine.threads_after(load) for load in loads] == [8, 8, 7, 5, 1, 8, 3]
     assert machine.threads_after(8) == 8
 

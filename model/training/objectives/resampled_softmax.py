@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from feat2vec.model.arrays.compiled import compiled
 from feat2vec.model.arrays.disk import slices
-from feat2vec.model.arrays.types import Floats, Ints
+from feat2vec.model.arrays.types import Floats
 from feat2vec.model.threads import in_parallel
 
 DRAWS = 32
@@ -26,7 +26,7 @@ Rows = NDArray[np.int32]
 def resampled_softmax_loss(
     queries: torch.Tensor,
     keys: torch.Tensor,
-    targets: Ints,
+    targets: Rows,
     bias: Any,
     margin: float,
     random: np.random.Generator,
@@ -44,7 +44,7 @@ class _ResampledSoftmax(torch.autograd.Function):
         context: Any,
         queries: torch.Tensor,
         keys: torch.Tensor,
-        targets: Ints,
+        targets: Rows,
         bias: Floats,
         target_factor: np.float32,
         uniform: Floats,
@@ -80,7 +80,7 @@ def _gradients(queries: Floats, keys: Floats, drawn: Rows, errors: Floats) -> tu
 
 @compiled(fastmath=True, error_model="numpy")
 def _draw(
-    logits: Floats, targets: Ints, bias: Floats, target_factor: np.float32, uniform: Floats
+    logits: Floats, targets: Rows, bias: Floats, target_factor: np.float32, uniform: Floats
 ) -> tuple[float, Rows, Floats]:
     """The loss and, for each query, the drawn keys and its target with their logits' gradients."""
     count, strata = len(bias), uniform.shape[1]

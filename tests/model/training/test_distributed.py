@@ -120,9 +120,7 @@ def test_a_resumed_run_ends_with_the_same_model(sqlite_site, stage, likes):
     assert resumed.report["tasks"] == whole.report["tasks"]
 
 
-def test_a_final_fit_that_goes_on_from_the_trial_resumes_to_the_same_model(
-    sqlite_site, monkeypatch
-):
+def test_a_continued_final_fit_resumes_to_the_same_model(sqlite_site, monkeypatch):
     monkeypatch.setattr(holdout, "MAX_RECORDS", 10)
     monkeypatch.setattr(HiddenField, "min_steps", 48)
     monkeypatch.setattr(HiddenField, "min_trial_steps", 48)

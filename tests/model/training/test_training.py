@@ -6,8 +6,10 @@ import pytest
 import torch
 
 import feat2vec
+from feat2vec.model import evaluation
 from feat2vec.model.errors import BadInput
 from feat2vec.model.evaluation import holdout
+from feat2vec.model.training.objectives.hidden_field import HiddenField
 from tests import data
 from tests.model.helpers import NEW, purity, tokenised_of
 
@@ -104,6 +106,7 @@ def test_a_vector_does_not_depend_on_its_batch(model):
 
 def test_a_large_catalogue_goes_on_from_the_trial_and_learns_the_held_out_records(monkeypatch):
     monkeypatch.setattr(holdout, "MAX_RECORDS", 10)
+    monkeypatch.setattr(HiddenField, "patience", 0)
     records = [item | {"brand": f"only-{item['id']}"} for item in data.items()]
     model = feat2vec.train(data.catalogue(records))
     assert model.report["epochs"] == 2 < model.report["curves"][0]["chosen"]
@@ -111,6 +114,15 @@ def test_a_large_catalogue_goes_on_from_the_trial_and_learns_the_held_out_record
     tokenised = tokenised_of(data.catalogue(records))
     is_held = holdout.hold_out(tokenised.schema, tokenised.dataset)[1]["items"]
     assert purity(model, list(compress(records, is_held)), ["brand"]) > 0.9
+
+
+def test_a_trial_that_overfits_is_followed_by_a_fresh_fit(monkeypatch):
+    monkeypatch.setattr(holdout, "MAX_RECORDS", 10)
+    monkeypatch.setattr(HiddenField, "min_steps", 1)
+    monkeypatch.setattr(HiddenField, "min_trial_steps", 1)
+    scores = iter([0.5, 0.4, 0.3])
+    monkeypatch.setattr(evaluation, "overall_score", lambda _: next(scores))
+    assert feat2vec.train(data.catalogue(data.items())).report["epochs"] == 1
 
 
 @pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="only MKL promises it")
