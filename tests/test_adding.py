@@ -6,6 +6,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import feat2vec
@@ -53,7 +54,8 @@ def shop_folder(tmp_path_factory):
     return saved(shop_config(), tmp_path_factory.mktemp("saved") / "model")
 
 
-def test_an_empty_home_then_serves_what_the_model_answers(site, shop_folder):
+def test_an_empty_home_then_serves_what_the_model_answers(sqlite_site, shop_folder):
+    site = sqlite_site
     shutil.copytree(shop_folder, site.folder / "model")
     model = feat2vec.load(shop_folder)
     assert f"promoted {model.version}" in site.run("models", "add", "model")
@@ -177,7 +179,8 @@ def test_models_that_the_first_release_saved_are_added(new_site, tmp_path):
         archive.extractall(tmp_path, filter="data")
     for name, table, count in [("catalogue", "items", 60), ("corpus", "words", 72)]:
         add(site := new_site(home=f"{name}-home"), tmp_path / name)
-        ids, vectors = exporting.vectors_of(exporting.current_snapshot(site.home), table)
+        exported = np.load(*exporting.write_vectors(site.home, table, tmp_path, "numpy"))
+        ids, vectors = list(exported["ids"]), exported["vectors"]
         expected = feat2vec.load(tmp_path / name).vectors(table)
         assert len(ids) == count and ids == expected.ids
         assert vectors == pytest.approx(expected.vectors, abs=1e-6)

@@ -9,6 +9,7 @@ import psycopg
 import pytest
 from gensim.models import KeyedVectors
 
+from feat2vec import exporting
 from tests import data
 from tests.programs import Server, Site
 
@@ -90,6 +91,7 @@ def test_export(sqlite_site, postgres):
     site.fill(data.items(40)).train()
     server = site.serve()
     server.put(data.item(50) | {"id": "=1+1 \\x"}, {"id": "unranked"})
+    server.put(data.item(51) | {"id": 'z,"quoted"'})
     results = server.results(record={"title": "thing"}, k=100, include=["embedding"])
     vectors = {result["id"]: np.float32(result["embedding"]).tolist() for result in results}
     for form in ("parquet", "numpy", "pgvector", "csv", "word2vec", "projector"):
@@ -104,8 +106,10 @@ def test_export(sqlite_site, postgres):
             copy.write((out / "items.copy").read_bytes())
         copied = connection.execute("SELECT * FROM items").fetchall()
     assert {key: np.float32(json.loads(text)).tolist() for key, text in copied} == vectors
-    assert list(csv.reader((out / "items.csv").read_text().splitlines()))[1][0] == "'=1+1 \\x"
-    assert (out / "items.txt").read_text().startswith("41 32\n=1+1_\\x ")
+    header, *rows = csv.reader((out / "items.csv").read_text().splitlines())
+    assert header == ["id", "embedding"] and rows[0][0] == "'=1+1 \\x"
+    assert {key.lstrip("'"): np.float32(json.loads(text)).tolist() for key, text in rows} == vectors
+    assert (out / "items.txt").read_text().startswith("42 32\n=1+1_\\x ")
     assert np.array_equal(np.loadtxt(out / "items-vectors.tsv", np.float32), arrays["vectors"])
 
     site.run("export", "--top-k", "3", "--target", "items.tags")
@@ -113,7 +117,11 @@ def test_export(sqlite_site, postgres):
     assert list(top[top["id"] == "i7"]["neighbour"]) == server.ids(
         id="i7", target="items.tags", k=3
     )
-    assert len(top) == 41 * 3
+    assert len(top) == 42 * 3
+    snapshot = exporting.current_snapshot(site.home)
+    (path,) = exporting.write_neighbours(snapshot, None, "items.tags", 3, out, "csv")
+    written = pd.read_csv(path).replace("'=1+1 \\x", "=1+1 \\x")
+    pd.testing.assert_frame_equal(written, top, check_dtype=False)
 
 
 def test_the_demo_serves_the_request_that_it_prints(tmp_path):

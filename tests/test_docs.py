@@ -69,7 +69,7 @@ def test_the_python_page_goes_from_frames_to_a_server(sqlite_site):
     names = "alike, recommended, served, brands, stars, checked, scores.tolist()"
     results = f"pathlib.Path('results').write_text(repr([{names}]))"
     program = "\n".join(["import pathlib, subprocess", *steps, results])
-    assert "held out" in run_with_servers(sqlite_site, [sys.executable, "-c", program], port)
+    assert "encoding" in run_with_servers(sqlite_site, [sys.executable, "-c", program], port)
 
     found = ast.literal_eval((folder / "results").read_text())
     alike, recommended, served, brands, stars, checked, scores = found

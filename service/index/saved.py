@@ -15,7 +15,7 @@ from feat2vec.model.errors import BadInput
 from feat2vec.model.records import Dataset, Rows
 from feat2vec.model.schema import Schema
 from feat2vec.model.sources import Exported, Sources
-from feat2vec.service.index.segment import Segment
+from feat2vec.service.index.contents import read_records
 
 _MANIFEST, _ROWS = "sources.json", "rows.safetensors"
 
@@ -40,11 +40,10 @@ def read_sources(index: Path, schema: Schema) -> Sources:
     """The tables that had a source, each as exported when the model was trained on it."""
     try:
         exported = _verified_export_times(index, schema)
-        files = orjson.loads((index / "base.json").read_bytes())["files"]
     except (KeyError, TypeError, ValueError) as error:
         raise BadInput(f"{index} is damaged: save the model again") from error
     rows = {
-        name: _indexed_rows(index / files[name], schema, name)
+        name: Rows.of(schema.tables[name], read_records(index, name))
         if name in schema.searchable
         else _other_rows(index / _ROWS, schema, name)
         for name in exported
@@ -72,12 +71,6 @@ def _export_times_of_format_1(index: Path, schema: Schema) -> dict[str, float]:
             "it again, or add it with --no-records"
         )
     return dict.fromkeys(schema.tables, 0.0)
-
-
-def _indexed_rows(path: Path, schema: Schema, name: str) -> Rows:
-    segment = Segment(map_arrays(path))
-    keyed = ((segment.id(row), segment.record(row)) for row in range(len(segment)))
-    return Rows.of(schema.tables[name], keyed)
 
 
 def _other_rows(path: Path, schema: Schema, name: str) -> Rows:

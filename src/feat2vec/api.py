@@ -25,6 +25,7 @@ from feat2vec.model.sources.typed import plain
 from feat2vec.model.training.job import Job
 from feat2vec.model.training.options import Device, RunOptions
 from feat2vec.query import Query, RankingKeys, RecommendQuery, keywords_of
+from feat2vec.service.index.contents import read_vectors
 
 if TYPE_CHECKING:
     from feat2vec.service.index.snapshot import Snapshot
@@ -86,11 +87,10 @@ class Model:
     def vectors(self, target: str | None = None) -> Vectors:
         """The ids and vectors of a table, or of a field's entities (`"movies.director"`), as
         `feat2vec export` writes them."""
-        from feat2vec.exporting import vectors_of
-
         target = target or self._trained.schema.table_named(None)
-        is_table = target in self._trained.tables
-        return Vectors(*vectors_of(self._snapshot if is_table else self._index, target))
+        if target in self._trained.tables:
+            self._require_records()
+        return Vectors(*read_vectors(self._index_folder, target))
 
     @keywords_of(Query)
     def similar(self, **query: Any) -> list[dict[str, Any]]:
@@ -171,23 +171,22 @@ class Model:
     def _stored_vectors(self, table: str, keys: Any) -> Floats:
         return self._snapshot.stored_vectors(table, keys)
 
-    @property
-    def _snapshot(self) -> "Snapshot":
+    def _require_records(self) -> None:
         if self._records is None:
             raise BadInput(
                 "this model is without its records: ask the server, or use `feat2vec export`"
             )
-        return self._index
 
     @cached_property
-    def _index(self) -> "Snapshot":
-        """Without records, it holds only the entities."""
+    def _snapshot(self) -> "Snapshot":
         from feat2vec.service.index.files import open_index
 
+        self._require_records()
         return open_index(self._index_folder, self._trained)
 
     @cached_property
     def _index_folder(self) -> Path:
+        """Without records, it holds only the entities."""
         from feat2vec.service.index.build import write_index
 
         if isinstance(self._records, Path):

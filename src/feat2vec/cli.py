@@ -216,16 +216,16 @@ def export(
     """Write vectors, or the top k of every record, to files."""
     from feat2vec import exporting
 
-    snapshot = exporting.current_snapshot(_home().migrate())
+    home, recommends = _home().migrate(), purpose == "recommend"
     if top_k is not None:
-        recommends = purpose == "recommend"
         paths = exporting.write_neighbours(
-            snapshot, table, target, top_k, output, format, recommends
+            exporting.current_snapshot(home), table, target, top_k, output, format, recommends
         )
-    elif purpose == "recommend":
+    elif recommends:
+        snapshot = exporting.current_snapshot(home)
         paths = exporting.write_recommending_vectors(snapshot, table, target, output, format)
     else:
-        paths = exporting.write_vectors(snapshot, target or table, output, format)
+        paths = exporting.write_vectors(home, target or table, output, format)
     for path in paths:
         print(f"wrote {path}")
 

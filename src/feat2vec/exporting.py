@@ -1,8 +1,8 @@
 """Vectors and neighbours as files for other systems."""
 
-import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain, compress
 from pathlib import Path
@@ -12,10 +12,11 @@ import numpy as np
 import orjson
 
 from feat2vec.model.arrays.types import Floats
-from feat2vec.model.errors import BadInput, listed, show
+from feat2vec.model.errors import BadInput, listed
 from feat2vec.model.sources.typed import duckdb_connection
 from feat2vec.query import Query, RecommendQuery
 from feat2vec.service.index import ann, versions
+from feat2vec.service.index.contents import no_vectors, read_vectors, targets_of
 from feat2vec.service.index.files import open_index
 from feat2vec.service.index.histories import Relation
 from feat2vec.service.index.segment import Segment
@@ -28,25 +29,28 @@ from feat2vec.service.store.locks import locked
 from feat2vec.workflows import served_version
 
 
-def current_snapshot(home: Home) -> Snapshot:
-    version = served_version(home)
-    folder = versions.rebuild(home, version, min_revision=home.catalogue.state().revision)
+@contextmanager
+def _current_index(home: Home) -> Iterator[Path]:
+    """The served model's, with every write so far."""
+    revision = home.catalogue.state().revision
+    folder = versions.rebuild(home, served_version(home), min_revision=revision)
     with locked(folder, shared=True):
-        return open_index(folder, home.load(version))
+        yield folder
 
 
-def write_vectors(snapshot: Snapshot, target: str | None, folder: Path, form: str) -> list[Path]:
-    if target is None:
-        _require_ids(snapshot)
+def current_snapshot(home: Home) -> Snapshot:
+    with _current_index(home) as index:
+        return open_index(index, home.load(versions.model_and_import(index)[0]))
+
+
+def write_vectors(home: Home, target: str | None, folder: Path, form: str) -> list[Path]:
     paths = []
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in snapshot.model.schema.searchable if target is None else [target]:
-        paths += _VECTOR_WRITERS[form](*vectors_of(snapshot, name), partial(_file, folder, name))
+    with _current_index(home) as index:
+        for name in _tables_among(targets_of(index)) if target is None else [target]:
+            ids, vectors = read_vectors(index, name)
+            folder.mkdir(parents=True, exist_ok=True)
+            paths += _VECTOR_WRITERS[form](ids, vectors, partial(_file, folder, name))
     return paths
-
-
-def vectors_of(snapshot: Snapshot, target: str) -> tuple[list[str], Floats]:
-    return _known_vectors(_segment(snapshot, target))
 
 
 def write_recommending_vectors(
@@ -95,7 +99,7 @@ def write_neighbours(
     if recommends:
         relation = _relation(snapshot, table, target)
         table, target = relation.users, relation.items
-    _require_ids(snapshot)
+    _tables_among(snapshot.views)
     table = snapshot.model.schema.table_named(table)
     # A recommender also answers for a user of whom nothing is known.
     recommends |= any(
@@ -119,7 +123,11 @@ def write_neighbours(
     folder.mkdir(parents=True, exist_ok=True)
     path = _file(folder, f"{table}-top-{target or table}", f".{form}")
     if form == "csv":
-        _write_csv(path, list(columns), zip(*columns.values()))
+        lines = (
+            f"{_cell(key)},{rank},{_cell(other)},{score}"
+            for key, rank, other, score in zip(*columns.values())
+        )
+        _write_lines(path, chain([",".join(columns)], lines), end="\r\n")
     else:
         arrays = {
             n: np.array(c, object if n in ("id", "neighbour") else None) for n, c in columns.items()
@@ -129,12 +137,14 @@ def write_neighbours(
     return [path]
 
 
-def _require_ids(snapshot: Snapshot) -> None:
-    if not snapshot.model.schema.searchable:
+def _tables_among(targets: Collection[str]) -> list[str]:
+    """Raises if there is none."""
+    if not (tables := [target for target in targets if "." not in target]):
         raise BadInput(
             "no table has an `id`, so no record has a vector: set one, or export the vectors of "
-            f"a field's values with --target {listed(snapshot.views)}"
+            f"a field's values with --target {listed(targets)}"
         )
+    return tables
 
 
 def _file(folder: Path, name: str, suffix: str) -> Path:
@@ -143,7 +153,7 @@ def _file(folder: Path, name: str, suffix: str) -> Path:
 
 def _segment(snapshot: Snapshot, target: str) -> Segment:
     if target not in snapshot.views:
-        raise BadInput(f"{show(target)} has no vectors; these have: {listed(snapshot.views)}")
+        raise no_vectors(target, list(snapshot.views))
     return snapshot.views[target].base.segment
 
 
@@ -166,10 +176,8 @@ def _parquet(ids: list[str], vectors: Floats, path_for: PathForSuffix) -> list[P
 
 
 def _csv(ids: list[str], vectors: Floats, path_for: PathForSuffix) -> list[Path]:
-    _write_csv(
-        path_for(".csv"), ["id", "embedding"], zip(ids, map("[{}]".format, _texts(vectors, ",")))
-    )
-    return [path_for(".csv")]
+    lines = (f'{_cell(key)},"[{text}]"' for key, text in zip(ids, _texts(vectors, ",")))
+    return [_write_lines(path_for(".csv"), chain(["id,embedding"], lines), end="\r\n")]
 
 
 def _numpy(ids: list[str], vectors: Floats, path_for: PathForSuffix) -> list[Path]:
@@ -211,18 +219,20 @@ def _texts(vectors: Floats, separator: str) -> Iterator[str]:
         yield numbers[1:-1].decode().replace(",", separator)
 
 
-def _write_lines(path: Path, lines: Iterable[str]) -> Path:
-    with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(f"{line}\n" for line in lines)
+def _write_lines(path: Path, lines: Iterable[str], end: str = "\n") -> Path:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(line + end for line in lines)
     return path
 
 
-def _write_csv(path: Path, header: list[str], rows: Iterable[tuple[Any, ...]]) -> None:
-    """Prefixes cells that start like a formula with an apostrophe, against CSV injection."""
+_FORMULA = re.compile(r"\s*[=+\-@](?![\d.]+$)")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
-    def safe(cell: Any) -> Any:
-        is_formula = isinstance(cell, str) and re.match(r"\s*[=+\-@](?![\d.]+$)", cell)
-        return f"'{cell}" if is_formula else cell
 
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(chain([header], (list(map(safe, row)) for row in rows)))
+def _cell(text: str) -> str:
+    """A CSV cell. One that starts like a formula gets an apostrophe, against CSV injection.
+
+    The `csv` module would also scan every digit of the vectors, which doubles an export's time.
+    """
+    text = f"'{text}" if _FORMULA.match(text) else text
+    return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text
