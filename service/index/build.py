@@ -62,8 +62,8 @@ def write_index(
             for name in builder.tables:
                 builder.add_table(name)
             builder.add_recommenders()
-            _build_indexes(builder.take_unindexed())
             entities.result()
+        _build_indexes(builder.take_unindexed())
         by_table = sorted(
             builder.files, key=lambda t: list(model.tables).index(t.partition(".")[0])
         )

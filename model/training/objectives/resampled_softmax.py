@@ -1,7 +1,7 @@
 """A softmax over many keys, whose gradient comes from a few keys drawn by their probability.
 
 The exact gradient takes two more matrix products as large as that of the logits. This one is
-unbiased and takes none. Its noise is far below that of token dropout.
+unbiased and takes none.
 """
 
 from typing import Any
@@ -31,8 +31,8 @@ def resampled_softmax_loss(
     margin: float,
     random: np.random.Generator,
 ) -> torch.Tensor:
-    """`softmax_loss` on the CPU, if each query has one target, each key is a target, and logits
-    lie within about 25 of zero."""
+    """`softmax_loss` on the CPU, if each query has one target and the logits lie within about 25
+    of zero."""
     uniform = random.random((len(queries), DRAWS), np.float32)
     inputs = targets, np.asarray(bias, np.float32), np.float32(np.exp(-margin)), uniform
     return _ResampledSoftmax.apply(queries, keys, *inputs)  # type: ignore[no-any-return, no-untyped-call]

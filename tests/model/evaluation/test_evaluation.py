@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 
 import feat2vec
 from feat2vec.model.arrays.bags import Bags
+from feat2vec.model.evaluation import ranking
 from feat2vec.model.evaluation.holdout import hold_out
 from feat2vec.model.evaluation.metrics import ranks, top_figures
 from tests import data
@@ -42,3 +44,14 @@ def test_metrics_on_known_answers():
     figures = top_figures(np.array([[2, 0]]), Bags.of([([0, 3, 1], [1, 1, 1])]), 4)
     assert figures["ndcg10"] == pytest.approx([0.6309 / 1.6309], abs=1e-4)
     assert (figures["recall10"], figures["coverage"]) == ([1 / 3], [0.5])
+
+
+def test_the_baselines_product_in_parts_equals_the_sparse_one(monkeypatch):
+    monkeypatch.setattr(ranking, "SCORES_PER_CHUNK", 60)
+    histories, features = (
+        sparse.random_array(shape, density=0.2, format="csr", dtype=kind, random_state=0)
+        for shape, kind in (((9, 12), np.float32), ((12, 30), np.float64))
+    )
+    rows = np.arange(2, 9)
+    found = ranking._by_features(histories, features)(rows)
+    np.testing.assert_allclose(found, (histories[rows] @ features @ features.T).toarray(), 1e-5)
