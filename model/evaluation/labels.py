@@ -23,7 +23,7 @@ from feat2vec.model.network.network import Network
 from feat2vec.model.network.towers import to_array
 from feat2vec.model.report.tasks import LINEAR, MODEL, POPULARITY, TF_IDF, Figures, Task, task
 
-MAX_LINEAR_CLASSES = 32
+MAX_LINEAR_CLASSES = 128
 """With more classes, logistic regression would take longer than the network."""
 MAX_LINEAR_PRODUCTS = 1 << 26
 """The linear model learns from only as many rows as take so many multiplications a pass."""

@@ -14,9 +14,9 @@ from feat2vec.model.fields.encoders import Bins, Encoder
 from feat2vec.model.network.features import Matrix, smoothing
 
 PENALTIES = (27.0, 9.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01)
-MAX_FOLDS, ENOUGH_VALIDATED = 5, 1000
+MAX_FOLDS, ENOUGH_VALIDATED = 5, 500
 """Cross-validation uses only as many of its folds as hold so many rows."""
-MAX_COEFFICIENTS, MAX_ITERATIONS, TOLERANCE = 500_000, 60, 1e-4
+MAX_COEFFICIENTS, MAX_ITERATIONS, TOLERANCE = 200_000, 60, 1e-4
 CATEGORY_SCALE, BIN_SCALE, TREND_SCALE = 0.5, 0.5, 0.5
 """The lengths of these inputs, relative to a text's. A shorter one is penalised more."""
 

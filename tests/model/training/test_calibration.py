@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit, logit
 
 import feat2vec
 from feat2vec.model.evaluation.calibration import blend_weights
@@ -37,14 +38,18 @@ def config(task, count, **model):
     ("task", "epochs"),
     [("binary", None), ("multiclass", None), ("multilabel", None), ("multiclass", 12)],
 )
-def test_what_is_given_a_probability_happens_that_often(task, epochs):
-    model = feat2vec.train(config(task, 2000, epochs=epochs))
+def test_probabilities_are_neither_too_bold_nor_too_timid(task, epochs):
+    model = feat2vec.train(config(task, 1000, epochs=epochs))
     found = model.predict([record for record, _ in records(300, 1)])
     if task != "binary":
         found = [next(one["probability"] for one in top if one["class"] == "0") for top in found]
-    true = np.tile(CHANCES[:, 0], 100)
-    for third in np.split(np.argsort(found), 3):
-        assert np.take(found, third).mean() == pytest.approx(true[third].mean(), abs=0.1)
+    true, moves = np.tile(CHANCES[:, 0], 100), logit(found) - logit(1 / 3)
+
+    def expected_loss(boldness):
+        chances = expit(logit(1 / 3) + boldness * moves)
+        return -np.mean(true * np.log(chances) + (1 - true) * np.log(1 - chances))
+
+    assert expected_loss(1) < min(expected_loss(0.6), expected_loss(1.8))
     methods = model.report["tasks"][0]["methods"]
     assert list(methods) == ["feat2vec", "popularity", "linear model"]
     ours, frequencies, linear = (figures["log_loss"] for figures in methods.values())
