@@ -73,7 +73,9 @@ class _Kernel:
         self._rows = rows.astype(np.float64)
         self._diagonal = self._rows.multiply(self._rows).sum(axis=1)
         self._sums = self._rows @ self._rows.sum(axis=0) - self._diagonal
-        similarities = (rows[:VARIANCE_RECORDS] @ rows[:VARIANCE_RECORDS].T).toarray()
+        sample = rows[:VARIANCE_RECORDS]
+        is_narrow = sample.shape[1] <= VARIANCE_RECORDS  # the product is then nearly full
+        similarities = sample @ sample.T.toarray() if is_narrow else (sample @ sample.T).toarray()
         np.fill_diagonal(similarities, 0)
         sums = similarities.sum(axis=1, dtype=np.float64)
         self._variance = _hsic(np.square(similarities).sum(dtype=np.float64), sums, sums)

@@ -13,7 +13,7 @@ from feat2vec.model.arrays.files import map_arrays, new_folder, save_arrays
 from feat2vec.model.arrays.types import Arrays, Floats
 from feat2vec.model.inference.model import TrainedModel
 from feat2vec.model.inference.pooling import unit
-from feat2vec.model.progress import tracked
+from feat2vec.model.progress import report_loop, tracked
 from feat2vec.model.records import Dataset, Record, Rows, to_json
 from feat2vec.model.schema import Schema
 from feat2vec.model.threads import adjust_threads, torch_on_free_cores
@@ -62,7 +62,9 @@ def write_index(
             for name in builder.tables:
                 builder.add_table(name)
             builder.add_recommenders()
+            report_loop("the indexes of fields' values")
             entities.result()
+            report_loop("")
         _build_indexes(builder.take_unindexed())
         by_table = sorted(
             builder.files, key=lambda t: list(model.tables).index(t.partition(".")[0])
