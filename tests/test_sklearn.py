@@ -56,8 +56,9 @@ def test_it_needs_its_columns_and_no_others(fitted):
         fitted.transform(NEW.to_numpy())
 
 
-def test_it_keeps_no_rows(fitted):
-    assert SEEN["title"][0].encode() not in pickle.dumps(fitted)
+def test_its_pickle_holds_no_rows(fitted):
+    pickled = pickle.dumps(fitted)
+    assert not [title for title in SEEN["title"] if title.encode() in pickled]
 
 
 def test_a_pipeline_classifies_new_rows():

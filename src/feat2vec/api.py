@@ -75,13 +75,13 @@ class Model:
         """Each record's predicted label. With `unknown`, the `data` of `POST /predict`: dicts of
         `index`, `prediction`, and in `unknown` the values that training never saw, by field."""
         name, parsed = self._parse(records, table, self._trained.heads or self._trained.tables)
-        labels = self._trained.predict(name, parsed, self._stored_vectors)
         if not unknown:
-            return list(labels)
-        unknown_in = self._trained.tables[name].unknown
+            return list(self._trained.predict(name, parsed, self._stored_vectors))
+        unknowns: list[dict[str, list[str]]] = []
+        labels = self._trained.predict(name, parsed, self._stored_vectors, unknowns)
         return [
-            {"index": index, "prediction": label, "unknown": unknown_in(record)}
-            for index, (record, label) in enumerate(zip(parsed, labels))
+            {"index": index, "prediction": label, "unknown": values}
+            for index, (label, values) in enumerate(zip(labels, unknowns))
         ]
 
     def vectors(self, target: str | None = None) -> Vectors:

@@ -21,8 +21,8 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
     """Learns a vector for each row of a data frame, from how its fields go together.
 
     `fields` gives each column's type, as in a config; other columns are ignored. The other
-    parameters are those of `[model]`. `fit` never reads `y`, and keeps no rows. The fitted `Model`
-    is `model_`.
+    parameters are those of `[model]`. `fit` never reads `y`. The fitted `Model` is `model_`, and a
+    pickle of it holds no rows.
 
     Usage:
 

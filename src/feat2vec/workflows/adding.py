@@ -63,7 +63,7 @@ def _add_to_present_records(
 ) -> Trained:
     if not options.force and (problems := unreadable_tables(model.schema, imported)):
         raise BadInput(
-            f"{model.version} cannot serve the home's records, as there {'; '.join(problems)}. "
+            f"{model.version} cannot serve the home's records: {'; '.join(problems)}. "
             "Add it with its own records, or pass --force"
         )
     refusal, folder = model_refusal(home, model, options), home.models / model.version
