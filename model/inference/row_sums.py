@@ -3,12 +3,11 @@
 Each record is summed on its own and in one order, so its vector does not depend on its batch.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from feat2vec.model.arrays.bags import Bag
 from feat2vec.model.arrays.compiled import (
     IndexMatrix,
     Indices,
@@ -19,33 +18,32 @@ from feat2vec.model.arrays.compiled import (
     precompiled,
 )
 from feat2vec.model.arrays.types import Floats
-from feat2vec.model.fields.encoders import Vocabulary
+from feat2vec.model.fields.encoders import Encoder
 from feat2vec.model.inference.hashing import add_row
 from feat2vec.model.inference.pooling import EPSILON
 from feat2vec.model.inference.token_sums import TokenField, TokenSums
 from feat2vec.model.records import Record, Unknown
 
-if TYPE_CHECKING:
-    from feat2vec.model.inference.table_model import TableModel
+
+class BagField(NamedTuple):
+    name: str
+    position: int
+    """Among all of the table's fields."""
+    encoder: Encoder
+    first_row: int
 
 
 class RowSums:
-    """Embeds the fields of a table that are weighted sums of rows."""
+    """Embeds those of a table's `count` fields that are weighted sums of rows."""
 
-    def __init__(self, model: "TableModel") -> None:
-        encoding, starts, tokens, bags = model.encoding, model.first_rows, [], []
-        self._encoders: list[tuple[str, Callable[[Any], Bag]]] = []
-        for position, (name, encoder) in enumerate(encoding.encoders.items()):
-            # Ids are looked up in their vocabulary, from which an erasure takes them.
-            if isinstance(encoder, Vocabulary) and name != encoding.table.id:
-                field, length = encoding.fields[name], model.unknown_scales.get(name, 0)
-                tokens.append(TokenField(name, position, field, encoder, starts.get(name), length))
-            elif name in starts:
-                self._encoders.append((name, encoder.encode))
-                bags.append((position, starts[name]))
-        self._embeddings, self._layout = np.ascontiguousarray(model.embeddings), np.array(bags)
+    def __init__(
+        self, embeddings: Floats, count: int, tokens: Sequence[TokenField], bags: Sequence[BagField]
+    ) -> None:
+        self._embeddings = np.ascontiguousarray(embeddings)
+        self._shape = count, embeddings.shape[1]
         self._tokens = TokenSums(self._embeddings, tokens) if tokens else None
-        self._shape = len(model.names), model.dim
+        self._encoders = [(each.name, each.encoder.encode) for each in bags]
+        self._layout = np.array([(each.position, each.first_row) for each in bags])
 
     def __call__(self, records: Sequence[Record], known_only: bool) -> tuple[Floats, list[Unknown]]:
         """The vectors, shaped (records, fields, dim), and what was unknown."""

@@ -80,16 +80,28 @@ class TableModel:
         self.uses_history = table.id in self.field_weights and table.id not in encoders
         self.names = [*encoders, *table.refs, *[str(table.id)] * self.uses_history]
         sizes = {name: encoders[name].size for name in encoders if name not in self.parameters}
-        self.first_rows = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
+        self._starts = dict(zip(sizes, accumulate(sizes.values(), initial=0)))
         self._positions = {name: position for position, name in enumerate(self.names)}
         self._weights = np.array([self.field_weights[name] for name in self.names], np.float32)
         self._slack = np.array([self.slack.get(name, 0) for name in self.names], np.float32)
 
     @cached_property
     def row_sums(self) -> "RowSums":
-        from feat2vec.model.inference.row_sums import RowSums
+        from feat2vec.model.inference.row_sums import BagField, RowSums
+        from feat2vec.model.inference.token_sums import TokenField
 
-        return RowSums(self)
+        encoding, tokens, bags = self.encoding, [], []
+        for position, (name, encoder) in enumerate(encoding.encoders.items()):
+            start = self._starts.get(name)
+            # Ids are looked up in their vocabulary's dict, from which an erasure takes them.
+            if isinstance(encoder, Vocabulary) and name != encoding.table.id:
+                length = self.unknown_scales.get(name, 0)
+                tokens.append(
+                    TokenField(name, position, encoding.fields[name], encoder, start, length)
+                )
+            elif start is not None:
+                bags.append(BagField(name, position, encoder, start))
+        return RowSums(self.embeddings, len(self.names), tokens, bags)
 
     @cached_property
     def networks(self) -> dict[str, Batcher[Bag]]:
@@ -114,7 +126,7 @@ class TableModel:
         return int(self.embeddings.shape[1])
 
     def rows_of(self, name: str) -> Floats:
-        return self.embeddings[self.first_rows[name] :][: self.encoding.encoders[name].size]
+        return self.embeddings[self._starts[name] :][: self.encoding.encoders[name].size]
 
     def _factors(self, factors: Mapping[str, float]) -> Floats:
         for name in factors.keys() - self.field_weights.keys():

@@ -137,8 +137,9 @@ class Index:
         while self._ivf is not None and mode != "exact":
             if (found := self._search_then_filter(query, candidates, selection, mode)) is None:
                 break
+            rows, approximate = found
             rows, scores, is_enough = self._scoring.rescored(
-                self.vectors, *found, query, k, *visible
+                self.vectors, rows, approximate, query, k, *visible
             )
             if is_enough:
                 return rows, scores
