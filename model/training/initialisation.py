@@ -69,6 +69,8 @@ def init_for_label(tower: Tower, data: Encoded) -> LrScales:
     assert tower.label
     class_size = len(data) / len(tower.label.get("classes", [None]))
     rare_count = min(SUPERVISED_RARE_COUNT, RARE_SHARE_OF_CLASS * class_size)
+    if any(field.word_vectors_path for field in data.table.embedded.values()):
+        rare_count = SUPERVISED_RARE_COUNT  # a corpus's words must stay near those never seen
     scales = _damp_rare_tokens(tower, data, rare_count)
     for extractor in (tower.extractors[name] for name in data.table.embedded):
         if isinstance(extractor, Cnn):
