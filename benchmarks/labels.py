@@ -72,7 +72,7 @@ def by_linear_model(task: Task, seen: list[dict], unseen: list[dict], seed: int)
     """TF-IDF of words and their pairs, one-hot categories and standardised numbers."""
 
     def values(cell):
-        return cell if isinstance(cell, list) else [cell] * isinstance(cell, str)
+        return cell if isinstance(cell, list) else [cell] * bool(cell)
 
     def column(name: str, kind: str):
         if kind == "number":
@@ -92,8 +92,8 @@ def by_linear_model(task: Task, seen: list[dict], unseen: list[dict], seed: int)
             use_legacy_attributes=False,
         )
     features = make_column_transformer(*(column(*field) for field in task.fields.items()))
-    texts = {name: "" for name, kind in task.fields.items() if kind == "text"}
-    known, asked = (pd.DataFrame(records).fillna(texts) for records in (seen, unseen))
+    blanks = {name: "" for name, kind in task.fields.items() if kind != "number"}
+    known, asked = (pd.DataFrame(records).fillna(blanks) for records in (seen, unseen))
     pipeline = make_pipeline(features, model).fit(known, known["y"])
     if task.kind == "regression":
         return pipeline.predict(asked).tolist()
