@@ -21,7 +21,7 @@ MAX_STEPS = 60
 LEARNING_RATE = 0.5
 MARGIN = 0.02
 """By how much an own value's cosine should lead."""
-TOLERATED_SHARE = 0.03
+TOLERATED_SHARE = 0.01
 """Of records whose nearest value is not their own."""
 
 

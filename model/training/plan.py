@@ -22,6 +22,7 @@ from feat2vec.model.training.objectives.interactions import Interactions, defaul
 from feat2vec.model.training.objectives.nce import Nce
 from feat2vec.model.training.objectives.supervised import Supervised
 from feat2vec.model.training.optimiser import Accumulators, LrScales
+from feat2vec.model.training.own_values import favour_own_values
 from feat2vec.model.training.popularity import fit_popularity
 from feat2vec.model.training.tokenised import States, TokenisedData
 
@@ -128,6 +129,10 @@ class Plan:
         towers = self.network.eval().towers
         for name in self.schema.tables_with_taste:
             taste.add_item_taste(towers[name], self.data[name], self.choices(name))
+        for name, table in self.schema.tables.items():
+            # A label's head was fitted to the rows as they are, and NCE stays as in the paper.
+            if not (table.label or name in self.schema.labelled_targets or self._uses_nce(name)):
+                favour_own_values(towers[name], self.data[name])
         for name in self.schema.tables_with_histories:
             histories = np.zeros((len(self.data[name]), self.schema.model.dim), np.float32)
             for group, sequences in self.sequences.items():

@@ -60,6 +60,14 @@ def test_a_best_sellers_nearest_tag_is_its_own(shop):
         assert nearest in data.item(number)["tags"]
 
 
+def test_nearly_every_items_nearest_tag_is_its_own(shop):
+    """Its title outweighs its tags, and says nothing of which tags of the aisle it has."""
+    nearest = (shop.similar(table="items", id=f"i{n}", target="items.tags") for n in range(600))
+    assert (
+        np.mean([ids(found)[0] in data.item(n)["tags"] for n, found in enumerate(nearest)]) > 0.95
+    )
+
+
 def test_what_is_chosen_together_is_alike_and_the_report_says_so():
     """Users keep to one of two styles, which no attribute shows."""
     draw = random.Random(0)
