@@ -201,7 +201,7 @@ def _add_known(
                 add_row(total, embeddings, rows[token], row_weights[rows[token]])
                 squares += row_weights[rows[token]] ** 2
             token += 1
-        if layout[field, _HAS_IDF] and squares:
+        if layout[field, _HAS_IDF] and squares:  # unit weights, as in `Vocabulary.bags`
             factor = np.float32(1 / np.sqrt(squares))
             for column in range(len(total)):
                 total[column] *= factor

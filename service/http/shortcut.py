@@ -31,6 +31,7 @@ class ShortcutConnection(Connection):
     def on_message_begin(self) -> None:
         if self._route is not None:  # a pipelined request must not overtake
             self._answer_arrived()
+            self._unset_keepalive_if_required()
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
