@@ -32,13 +32,6 @@ def new_head(table: Table, dim: int, label: dict[str, Any]) -> nn.ParameterDict:
     )
 
 
-def copy_head(old: nn.ParameterDict, new: nn.ParameterDict) -> None:
-    """For a warm start. The biases stay, as they come from the present labels."""
-    keys = {"gains", "linear", "classes"} & set(new)
-    if all(key in old and old[key].shape == new[key].shape for key in keys):
-        new.load_state_dict({key: old[key] for key in keys}, strict=False)
-
-
 def _has_linear_model(table: Table) -> bool:
     """Only a weighted sum can carry coefficients, and a corpus's word vectors fill their rows."""
     return not table.refs and all(

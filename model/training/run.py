@@ -186,7 +186,8 @@ class _Run:
                 if "continued" in curves.get(space, ()):
                     epochs = curves[space]["continued"]
                 elif space not in plan.groups:
-                    epochs = math.ceil(epochs * fraction)
+                    has_label = any(self._schema.tables[name].label for name in space)
+                    epochs = math.ceil(epochs * (1 if has_label else fraction))
                 elif space in curves:
                     affordable = min(epochs, fit.epochs_within(CONTINUED_STEPS))
                     epochs = max(math.ceil(epochs * CONTINUED_FRACTION), affordable)

@@ -10,7 +10,6 @@ from feat2vec.model.errors import BadInput
 from feat2vec.model.extractors.sums import RowSum
 from feat2vec.model.fields.encoders import Bins, Encoder, Vocabulary
 from feat2vec.model.network.data import row_numbers
-from feat2vec.model.network.head import copy_head
 from feat2vec.model.network.network import Network
 from feat2vec.model.network.recommender import RecommenderNetwork
 from feat2vec.model.network.towers import Tower
@@ -30,17 +29,11 @@ def copy_weights(earlier: Network, network: Network, lr_scales: LrScales) -> Non
         raise BadInput("a warm start needs the same `dim` as the served model")
     for name in network.towers.keys() & earlier.towers.keys():
         old, new = earlier.towers[name], network.towers[name]
+        if new.label or name in network.schema.labelled_targets:
+            continue  # it would overfit more every night, and the trial's calibration not hold
         old.remove_taste()
         new.taste = old.taste
         _copy_tower(old, new, lr_scales, COPIED_LR_SCALE)
-        same_inputs = old.field_weights.keys() == new.field_weights.keys()
-        if (
-            same_inputs
-            and old.label
-            and new.label
-            and old.label.get("classes") == new.label.get("classes")
-        ):
-            copy_head(old.head, new.head)
 
 
 @torch.no_grad()

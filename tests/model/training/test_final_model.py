@@ -6,7 +6,9 @@ import torch
 import feat2vec
 from feat2vec import workflows
 from feat2vec.model.errors import BadInput
+from feat2vec.model.training.job import Job
 from feat2vec.model.training.objectives.supervised import Supervised
+from feat2vec.model.training.options import RunOptions
 from feat2vec.model.training.plan import Plan
 from feat2vec.workflows.errors import Refused
 from feat2vec.workflows.promotion import promote
@@ -78,11 +80,19 @@ def test_a_failed_model_is_not_promoted_even_as_the_first(sqlite_site, monkeypat
         promote(home, model.version)
 
     monkeypatch.undo()
-    assert site.train() == home.catalogue.state().served
-    assert (served := site.train(warm_start=True)) == home.catalogue.state().served
+    assert (served := site.train()) == home.catalogue.state().served
 
     damage_final_fit(monkeypatch, "classes", -1)
     config.write_text(config.read_text().replace('id = "id"', ""))  # the served model needs ids
     with pytest.raises(Refused, match=r"nothing was changed: .*far worse than its trial"):
         site.train(allow_schema_change=True)
     assert home.catalogue.state().served == served
+
+
+def test_a_warm_start_does_not_overfit_a_label_beyond_its_trial():
+    config = data.catalogue(ITEMS)
+    config["tables"]["items"]["label"] = LABEL
+    cold = feat2vec.train(config)
+    job = Job(config, None, RunOptions(earlier=cold._trained))
+    warm = feat2vec.Model(job.train(job.sources.dataset()), None)
+    assert warm.predict(data.items(30)) == pytest.approx(cold.predict(data.items(30)), abs=1e-4)
