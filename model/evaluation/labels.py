@@ -116,13 +116,14 @@ class LabelEvaluator:
         """Each row's gain over guessing, as a share of guessing's mean loss."""
         return _gain(*(self._losses(each, rows) for each in (outputs, self._guesses(rows))))
 
-    def scores(self) -> list[float]:
+    def network_skill(self, rows: Ints) -> float:
         """The network's own, once calibrated, as overconfidence alone is no reason to stop."""
-        if not len(self.sample):
-            return []
-        outputs = self.held.network_outputs(self.sample)
-        calibrated = blend([outputs], self.weights(outputs), self._guess)
-        return [float(self.skill(calibrated, self.sample).mean())]
+        parts = [self.held.network_outputs(rows)]
+        weights = blend_weights(self._task, parts, self._guess, self.held.targets(rows))
+        return float(self.skill(blend(parts, weights, self._guess), rows).mean())
+
+    def scores(self) -> list[float]:
+        return [self.network_skill(self.sample)] if len(self.sample) else []
 
     def report(self) -> list[Task]:
         if not len(self.sample):

@@ -16,7 +16,7 @@ SHAPE_SCALES = (2.0, 0.7, 0.35, 0.2)
 
 def new_head(table: Table, dim: int, label: dict[str, Any]) -> nn.ParameterDict:
     inputs, outputs = len(table.embedded) + len(table.refs), len(label.get("classes", [None]))
-    width = dim - outputs * (_has_linear_model(table) and outputs <= MAX_LINEAR_SHARE * dim)
+    width = dim - linear_columns(table, dim, label)
     trained = {"gains": torch.ones(inputs), "bias": torch.tensor(label["prior"])}
     fixed = {"scales": torch.tensor([1.0, 0.0]), "offset": torch.zeros(outputs)}
     if "knots" in label:
@@ -32,12 +32,15 @@ def new_head(table: Table, dim: int, label: dict[str, Any]) -> nn.ParameterDict:
     )
 
 
-def _has_linear_model(table: Table) -> bool:
-    """Only a weighted sum can carry coefficients, and a corpus's word vectors fill their rows."""
-    return not table.refs and all(
+def linear_columns(table: Table, dim: int, label: dict[str, Any]) -> int:
+    """How many columns of the embedding rows are left to the linear model. Only a weighted sum can
+    carry coefficients, and a corpus's word vectors fill their rows."""
+    outputs = len(label.get("classes", [None]))
+    has_room = not table.refs and all(
         field.extractor in WEIGHTED_SUMS and field.word_vectors_path is None
         for field in table.embedded.values()
     )
+    return outputs if has_room and outputs <= MAX_LINEAR_SHARE * dim else 0
 
 
 def _shapes(knots: int) -> torch.Tensor:

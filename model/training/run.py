@@ -151,7 +151,7 @@ class _Run:
                     ranking.tune()
                     settings = network.recommenders[group].settings
                     curve["tuned"] = {key: getattr(settings, key) for key in TUNED_SETTINGS}
-                curve["labels"] = labels.calibrate_trial(plan, evaluators)
+                curve["labels"] = labels.calibrate_trial(self._schema, dataset, evaluators)
                 self._report["curves"].append(curve | {"chosen": fit.needed_epochs})
             self._options.progress("evaluating", 0, 1)
             self._report["tasks"] += evaluation.report(evaluators)

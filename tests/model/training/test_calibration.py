@@ -74,3 +74,15 @@ def test_only_rows_with_a_label_are_held_out():
     dataset = sources.dataset()
     held = hold_out(sources.schema, dataset)[1]["items"]
     assert held.sum() == dataset["items"].columns["y"].present[held].sum() == 20
+
+
+def test_a_class_that_the_trial_lacks_does_not_change_the_blend():
+    """Three classes leave room for the linear model in twelve numbers, and four do not."""
+    made = config("multiclass", 200, dim=12)
+    sources = read_sources(*read_config(made))
+    held = hold_out(sources.schema, sources.dataset())[1]["items"]
+    key = sources.dataset()["items"].keys.take(np.flatnonzero(held))[0]
+    made["tables"]["items"]["source"][int(key)]["y"] = "rare"
+    model = feat2vec.train(made)
+    (weight,) = model.report["curves"][0]["labels"]["items"]["weights"]
+    assert model._trained.heads["items"].parameters["scales"] == pytest.approx([weight, 0])
