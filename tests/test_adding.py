@@ -15,6 +15,7 @@ from feat2vec.model.errors import BadInput, Conflict
 from feat2vec.service.store.registry import Registry
 from tests import data
 from tests.model.helpers import with_likes
+from tests.service.store.store import export
 
 ITEMS = data.items(60)
 LIKES = [
@@ -98,6 +99,20 @@ def test_writes_since_training_stay_and_deleted_ids_stay_unknown(sqlite_site, sh
     assert server.ask("POST", "/embed", only_id)["data"][0]["embedding"] is None
 
 
+def test_an_older_folder_does_not_undo_writes_that_an_import_caught_up_with(sqlite_site):
+    site, catalogue = sqlite_site.fill(ITEMS), sqlite_site.home.catalogue
+    site.train()
+    folder = saved(site.folder / "feat2vec.toml", site.folder / "model")
+    table = catalogue.schema().tables["items"]
+    catalogue.patch("items", table, "i1", {"price": 999})
+    catalogue.put("items", table, [data.item(60)])
+    export(site, "items", [ITEMS[0], ITEMS[1] | {"price": 999}, *data.items(61)[2:]])
+    site.train(force=True)
+    before = stored(site)
+    assert "kept the home's records" in site.run("models", "add", folder, "--force")
+    assert stored(site) == before and served(site) == feat2vec.load(folder).version
+
+
 def test_both_checks_apply(sqlite_site, model):
     site = sqlite_site
     model.save(site.folder / "good")
@@ -120,6 +135,7 @@ def test_both_checks_apply(sqlite_site, model):
     assert site.home.catalogue.get("items", "i0")["brand"] == brands[0]
     assert served(site) == model.version
 
+    sample = saved(data.catalogue(data.items(100), epochs=1), site.folder / "newer sample")
     version = add(site, sample, promote=False, allow_shrink=True).model.version
     assert len(stored(site)["items"]) == 100 and served(site) == model.version
     with pytest.raises(Conflict, match=f"models promote {version}"):

@@ -9,6 +9,7 @@ down_revision = "1"
 
 def upgrade() -> None:
     op.add_column("state", sa.Column("staged_for", sa.Text))
+    op.add_column("state", sa.Column("exported", sa.JSON))
     for name in ("imported_revision", "purged_revision"):
         op.add_column("state", sa.Column(name, sa.BigInteger, nullable=False, server_default="0"))
     _extend_records()

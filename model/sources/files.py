@@ -75,8 +75,8 @@ def read_files(
         _read_file(file.path, options, cells)
         ends[file.file] = cells.row_count
     cells.check_keys(str(folder / pattern))
-    exported = Exported.from_glob(ends)
-    return cells, Exported(exported.earliest) if (folder / pattern).exists() else exported
+    is_one = (folder / pattern).exists()
+    return cells, Exported.of_files(ends) if is_one else Exported.from_glob(ends)
 
 
 def _read_file(path: Path, options: FileOptions, cells: Cells) -> None:

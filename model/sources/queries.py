@@ -36,13 +36,12 @@ class FileQueries:
                 cells = _Result(staged, str(table.query), table.source_columns, origin)
         except BadInput as error:
             raise _at_its_cell(error, staged) from error
-        exported = Exported(min(file.exported for file in staged.files))
+        exported = Exported.of_files(files := tuple(file.file for file in staged.files))
         if (self._folder / table.source).exists():
             return cells, exported
         if cells.files is None:
             return cells, exported._replace(sizes=staged.sizes)
-        files = tuple(file.file for file in staged.files)
-        return cells, Exported(exported.earliest, files, np.array(cells.files, np.int64))
+        return cells, exported._replace(files=files, file_of_row=np.array(cells.files, np.int64))
 
     def _stage(self, table: Table) -> Staged:
         if (key := _key(table)) not in self._staged:

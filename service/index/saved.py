@@ -30,7 +30,8 @@ def add_sources(index: Path, sources: Sources, dataset: Dataset) -> None:
             arrays[f"{name}/{key}/data"] = compact.data
             arrays[f"{name}/{key}/offsets"] = compact.offsets
     save_arrays(index / _ROWS, arrays)
-    exported = {name: sources.exported[name].earliest for name in sources.rows}
+    times = sources.exported
+    exported = {name: [times[name].earliest, times[name].latest] for name in sources.rows}
     (index / _MANIFEST).write_bytes(
         orjson.dumps({"exported": exported, "sha256": checksums(index)})
     )
@@ -48,20 +49,21 @@ def read_sources(index: Path, schema: Schema) -> Sources:
         else _other_rows(index / _ROWS, schema, name)
         for name in exported
     }
-    return Sources(schema, rows, {name: Exported(time) for name, time in exported.items()})
+    return Sources(schema, rows, exported)
 
 
-def _verified_export_times(index: Path, schema: Schema) -> dict[str, float]:
+def _verified_export_times(index: Path, schema: Schema) -> dict[str, Exported]:
     if not (index / _MANIFEST).exists():
         return _export_times_of_format_1(index, schema)
     manifest = orjson.loads((index / _MANIFEST).read_bytes())
     for name, expected in manifest["sha256"].items():
         if not (index / name).is_file() or checksum(index / name) != expected:
             raise BadInput(f"{index / name} is damaged or missing: save the model again")
-    return dict(manifest["exported"])
+    times = dict(manifest["exported"]).items()
+    return {name: Exported(first, newest_file=last) for name, (first, last) in times}
 
 
-def _export_times_of_format_1(index: Path, schema: Schema) -> dict[str, float]:
+def _export_times_of_format_1(index: Path, schema: Schema) -> dict[str, Exported]:
     """Release 0.1 saved only the index. Its records count as older than every write."""
     if "format" in orjson.loads((index / "base.json").read_bytes()):
         raise BadInput(f"{index / _MANIFEST} is missing: save the model again")
@@ -70,7 +72,7 @@ def _export_times_of_format_1(index: Path, schema: Schema) -> dict[str, float]:
             f"{index.parent} is from release 0.1, which did not save the rows of {name}: train "
             "it again, or add it with --no-records"
         )
-    return dict.fromkeys(schema.tables, 0.0)
+    return dict.fromkeys(schema.tables, Exported())
 
 
 def _other_rows(path: Path, schema: Schema, name: str) -> Rows:

@@ -76,6 +76,11 @@ class Catalogue:
             text = connection.scalar(sa.select(state.c.schema))
         return None if text is None else Schema.model_validate_json(text)
 
+    def export_times(self) -> dict[str, float]:
+        """By table, the time of the export that the last import read."""
+        with self.database.reading() as connection:
+            return dict(connection.scalar(sa.select(state.c.exported)) or {})
+
     def changes(self, since: int, stamps: Iterable[str] = ()) -> tuple[State, list[Change]]:
         """The change feed: the current value of each record written over HTTP after `since`, in
         the order of writing. A change may be newer than the returned revision, and is then returned

@@ -46,9 +46,11 @@ class FileSizes:
         """The share of the table that may have left with whole files. While no other file was
         written again, they are the cause of any loss."""
         left = sum(size.rows for key, size in self._before.items() if key not in self._now)
-        if left and all(self._before[key] == self._now[key] for key in self._remaining):
+        if not left:
+            return 0
+        if all(self._before[key] == self._now[key] for key in self._remaining):
             return 1
-        return left and left / sum(size.rows for size in self._before.values())
+        return left / sum(size.rows for size in self._before.values())
 
     def changes(self) -> tuple[str, list[Row]]:
         """A `table_name`, and the rows to stage under it."""

@@ -73,7 +73,7 @@ class HashedSource:
             return self.exported.earliest
         if row.source_file in self.files:
             return self.files[row.source_file].exported
-        return self._latest
+        return self.exported.latest
 
     def to_store(self, positions: Ints) -> Iterator[tuple[Any, ...]]:
         """The first fields of each `Row`."""
@@ -87,10 +87,6 @@ class HashedSource:
             digests[positions].data,
             files[positions].data if self.files else repeat(None),
         )
-
-    @cached_property
-    def _latest(self) -> float:
-        return max(file.exported for file in self.exported.files)
 
     @cached_property
     def _by_hash(self) -> tuple[Ints, Ints]:

@@ -22,7 +22,7 @@ from feat2vec.model.sources.exported import Exported
 from feat2vec.service.store import erased_interactions, schema_changes, staging, timeline
 from feat2vec.service.store.catalogue import Catalogue, State, read_state
 from feat2vec.service.store.database import Database
-from feat2vec.service.store.forgotten import embed_again, forgotten_name
+from feat2vec.service.store.forgotten import embed_again, forgotten_name, without_forgotten
 from feat2vec.service.store.interactions import MARKER_SUFFIX, overtaken
 from feat2vec.service.store.row_merge import RowMerge
 from feat2vec.service.store.rows import Row, columns_of, owner_of, rows_under, upsert
@@ -41,6 +41,8 @@ class Import:
     """What an allowed change of the schema removes."""
     removed: dict[str, Column]
     """The keys of the tables that the schema no longer has."""
+    exported: dict[str, float]
+    """When each source was last exported."""
 
     @property
     def dataset(self) -> dict[str, Rows]:
@@ -58,7 +60,8 @@ class Import:
                     raise Conflict("the database was restored in the meantime: train again")
                 stage.commit(connection, self.id)
                 schema, revision = self.schema.model_dump_json(), self.start.revision
-                connection.execute(state.update().values(schema=schema, imported_revision=revision))
+                imported = state.update().values(imported_revision=revision, exported=self.exported)
+                connection.execute(imported.values(schema=schema))
                 yield connection
         finally:
             with suppress(Unavailable):  # the next import does what is left
@@ -152,6 +155,8 @@ def plan_import(
             table, exported = schema.tables[name], sources.exported.get(name, Exported())
             if (rows := sources.rows.get(name)) is None:
                 rows = referenced_rows(schema, name, {n: plan.rows for n, plan in plans.items()})
+            else:
+                rows, exported = without_forgotten(connection, name, table, rows, exported)
             rule = RowMerge(table, before.tables.get(name, table) if before else table, source_wins)
             former = schema_changes.Former.of(before or schema, schema, name)
             plans[name] = TablePlan(connection, name, rule, former, rows, exported)
@@ -159,7 +164,8 @@ def plan_import(
     is_same = before is not None and before.model_dump() == schema.model_dump()
     is_same &= not removed and not any(plan.has_changes for plan in plans.values())
     import_id = start.import_id if is_same else secrets.token_hex(6)
-    return Import(schema, start, plans, import_id, losses, removed)
+    times = {name: each.latest for name, each in sources.exported.items()}
+    return Import(schema, start, plans, import_id, losses, removed, times)
 
 
 def _keys_of_other_tables(connection: sa.Connection, schema: Schema) -> dict[str, Column]:

@@ -11,8 +11,8 @@ from feat2vec.model.records import Record
 
 NEVER = -math.inf
 CHECKSUMS = 2**16
-"""Of a deleted record's value, only its digest modulo this is kept. That shows a change, and fits
-far too many names, addresses or numbers to tell which it was."""
+"""Of a deleted record's value, only its digest modulo this is kept. That shows a change. It also
+gives away a value with few possibilities, such as an age, so it goes with the source's record."""
 
 
 class Write(NamedTuple):

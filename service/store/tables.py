@@ -46,6 +46,7 @@ state = sa.Table(
     sa.Column("staged_for", sa.Text),  # once this equals import_id, the rows of `staged` count
     # The revision at which the last import was planned.
     sa.Column("imported_revision", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("exported", sa.JSON),  # by table, the time of the export that the last import read
     sa.Column("purged_revision", sa.BigInteger, nullable=False, server_default="0"),  # see purge.py
 )
 records = table_of_rows("records", metadata, "revision", "second_ref", "erased_revision")

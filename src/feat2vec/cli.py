@@ -250,6 +250,8 @@ def add(
     home = _home()
     with display.progress_bar() as progress:
         added = workflows.add(home, path, workflows.Options(**flags), progress, records)
+    if records and added.plan is None:
+        print("kept the home's records, as the folder has none or older ones")
     _print_outcome(home, added, promote)
 
 

@@ -32,8 +32,8 @@ UNKNOWN_REVISION = 0
 def add(
     home: Home, path: Path, options: Options, progress: Progress, with_records: bool = True
 ) -> Trained:
-    """Imports the folder's records and promotes its model, as `train` does. Without records, the
-    model serves those of the home."""
+    """Imports the folder's records and promotes its model, as `train` does. Without records, or
+    with older ones than the home has imported, the model serves those of the home."""
     progress("reading", 0, 1)
     model = storage.load(path, home.features)
     sources = None
@@ -47,11 +47,18 @@ def add(
                 f"the model {model.version} is in this home already: "
                 f"serve it with `feat2vec models promote {model.version}`"
             )
-        if sources is None and (imported := home.catalogue.schema()):
+        imported = home.catalogue.schema()
+        if imported and (sources is None or _is_older(sources, home)):
             return _add_to_present_records(home, model, imported, options)
         plan = plan_of(home, sources or _no_records(model.schema), options)
         check_import(home, plan, options)
         return check_and_store(home, model, plan, UNKNOWN_REVISION, options, progress)
+
+
+def _is_older(sources: Sources, home: Home) -> bool:
+    """Importing them would undo the writes that a later export has caught up with."""
+    imported = home.catalogue.export_times()
+    return any(each.latest < imported.get(name, 0) for name, each in sources.exported.items())
 
 
 def _no_records(schema: Schema) -> Sources:
@@ -64,7 +71,7 @@ def _add_to_present_records(
     if not options.force and (problems := unreadable_tables(model.schema, imported)):
         raise BadInput(
             f"{model.version} cannot serve the home's records: {'; '.join(problems)}. "
-            "Add it with its own records, or pass --force"
+            "Add it with records of its own that are no older than those, or pass --force"
         )
     refusal, folder = model_refusal(home, model, options), home.models / model.version
     home.remove(folder)  # what a killed attempt has left

@@ -17,6 +17,8 @@ class Promises:
         """The source at the last import."""
         self.forgotten_at = {}
         """The last DELETE of each id, known or not."""
+        self.skipped_at = {}
+        """The last of those that found nothing to delete. Exports from before it lose the id."""
 
         self.imported, self.written = set(), {}
         """The interactions that count: those of the source, and those of a PUT, with its time."""
@@ -43,6 +45,8 @@ class Promises:
         """Of an item or a user. An unknown id is skipped, but older models forget it too."""
         self.forgotten_at[key] = next(self.clock)
         if not is_known:
+            if key not in self.deleted:
+                self.skipped_at[key] = self.forgotten_at[key]
             return
         self.items.pop(key, None)
         self.deleted.add(key)

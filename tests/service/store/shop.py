@@ -152,7 +152,7 @@ class Shop:
         trainer = Home(self.home.path, self.site.database_url)
         writing, commit, steps = trainer.database.writing, Staging.commit, count()
         begin, erased_before, is_killed = Staging.begin, set(), False
-        planned_at = next(self.promises.clock)
+        planned_at, skipped_at = next(self.promises.clock), {}
 
         def interrupted():
             nonlocal is_killed
@@ -167,11 +167,12 @@ class Shop:
 
         def begin_both(staging):
             erased_before.update(self.promises.erased_rows)
+            skipped_at.update(self.promises.skipped_at)
             begin(staging)
 
         def commit_both(*arguments):
             commit(*arguments)
-            self._import_into_promises(source_wins, erased_before)
+            self._import_into_promises(source_wins, erased_before, skipped_at)
 
         trainer.database.writing = interrupted
         with patch.multiple(Staging, begin=begin_both, commit=commit_both), suppress(Killed):
@@ -181,10 +182,13 @@ class Shop:
             self.trained_at.setdefault(entry.version, planned_at)
         self.restart()
 
-    def _import_into_promises(self, source_wins, erased_before):
+    def _import_into_promises(self, source_wins, erased_before, skipped_at):
         files = dict(self.files)
-        self.promises.import_items(*files.pop("items.jsonl"), source_wins)
+        items, at = files.pop("items.jsonl")
+        items = {key: record for key, record in items.items() if skipped_at.get(key, 0) < at}
+        self.promises.import_items(items, at, source_wins)
         rows = {row: exported for content, exported in files.values() for row in content}
+        rows = {row: at for row, at in rows.items() if all(skipped_at.get(k, 0) < at for k in row)}
         self.promises.import_interactions(rows, files["likes.jsonl"][1], erased_before)
 
     def can_roll_back(self):

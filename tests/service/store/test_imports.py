@@ -133,13 +133,16 @@ def test_after_a_delete_an_import_and_a_put_the_next_export_merges_by_field(site
     assert store.catalogue.get("views", f"i1\x1fu\x1f{day(1)}")["w"] == 3
 
 
-def test_a_delete_of_an_unknown_id_keeps_nothing_out(site):
+def test_a_delete_of_an_unknown_id_keeps_it_out_of_earlier_exports_only(site):
     store = Store(site)
     for table, key in (("items", "i60"), ("users", "u")):
         assert store.catalogue.delete(store.catalogue.schema(), table, key).missing == [key]
     assert store.put("likes", row("u", "i1")).changed == 1
     export(site, "items", data.items(61), at=1)
-    assert store.after_export("likes", [row("u", "i60")], at=1) == ["i1", "i60"]
+    assert store.after_export("likes", [row("u", "i2"), row("v", "i60")], at=1) == ["i1"]
+    assert not stored(site, "likes", "v") and "i60" not in dict(store.catalogue.scan("items"))
+    export(site, "items", data.items(61))
+    assert store.after_export("likes", [row("u", "i60")]) == ["i1", "i60"]
     assert store.get("i60")
     assert sorted(store.catalogue.erased(0)) == [("items", "i60"), ("users", "u")]
 
