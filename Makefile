@@ -8,7 +8,7 @@ demo: $(VENV)/.installed-demo
 	$(BIN)/feat2vec demo
 
 test: $(VENV)/.installed-all,dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.installed-all,dev
 	$(BIN)/ruff check .

@@ -21,6 +21,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SLOWEST_FILES = ("test_lifecycle.py", "test_cli.py", "test_docs.py", "test_recipes.py")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in SLOWEST_FILES)
+
 
 @pytest.fixture(scope="session")
 def postgres():

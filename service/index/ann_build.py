@@ -16,6 +16,7 @@ import numpy as np
 from feat2vec.model.arrays.disk import slices
 from feat2vec.model.arrays.files import map_arrays, save_arrays
 from feat2vec.model.arrays.types import Floats, Ints
+from feat2vec.model.inference.pooling import unit
 from feat2vec.model.progress import report_loop, tracked
 from feat2vec.model.threads import adjust_threads, using_free_cores
 from feat2vec.service.index.ann import HNSW_COST_PER_EF, SearchParams
@@ -24,12 +25,14 @@ from feat2vec.service.index.quantised import Codes, Graph
 HNSW_RECALL, IVF_RECALL = 0.992, 0.992
 """Target recall@10. New records are harder for HNSW than the indexed ones that tune it, and IVF's
 4-bit codes lose some more after tuning."""
+REMOTE_RECALL = 0.997
+"""The codes lose most for remote queries, whose scores lie close together."""
 SAMPLED_VECTORS = 600
 """How many indexed vectors serve as in-distribution queries for tuning."""
 REMOTE_QUERIES = 200
 """How many differences of two neighbours, the hardest queries, tune the nprobe of remote ones."""
-REMOTE_SHARE = 0.05
-"""The share of the probes that count as remote."""
+REMOTE_SHARE, DETECTED_SHARE = 0.05, 0.95
+"""At least this share of the probes count as remote, and this share of the differences."""
 NEIGHBOURS = 11
 """Ten, plus one because an indexed vector always finds itself."""
 
@@ -64,10 +67,11 @@ def build(path: Path, with_hnsw: bool) -> None:
     params = SearchParams(ef_search, nprobe, nprobe_outside)
     if "rotation" not in arrays and len(outside):  # users' queries have no common scale
         remote = (inside - vectors[truth[: len(inside), -1]])[:REMOTE_QUERIES]
-        remote = remote[remote.any(axis=1)]
-        _, nearest = faiss.knn(remote, vectors, NEIGHBOURS, faiss.METRIC_INNER_PRODUCT)
-        if (wider := _tune_nprobe(ivf, remote, vectors[nearest])) > nprobe_outside:
-            score = float(np.quantile(scores[len(inside) :, 0], REMOTE_SHARE))
+        remote = unit(remote[remote.any(axis=1)])
+        best, nearest = faiss.knn(remote, vectors, NEIGHBOURS, faiss.METRIC_INNER_PRODUCT)
+        if (wider := _tune_nprobe(ivf, remote, vectors[nearest], REMOTE_RECALL)) > nprobe_outside:
+            of_probes = np.quantile(scores[len(inside) :, 0], REMOTE_SHARE)
+            score = float(max(of_probes, np.quantile(best[:, 0], DETECTED_SHARE)))
             params = params._replace(remote_score=score, nprobe_remote=wider)
     params.save(path.with_suffix(".json"))
 
@@ -104,8 +108,8 @@ def _add(index: Any, vectors: Floats, title: str) -> None:
         index.add(part)
 
 
-def _tune_nprobe(ivf: Any, queries: Floats, neighbours: Floats) -> int:
-    """An nprobe whose lists hold `IVF_RECALL` of the true neighbours, with one list to spare."""
+def _tune_nprobe(ivf: Any, queries: Floats, neighbours: Floats, recall: float = IVF_RECALL) -> int:
+    """An nprobe whose lists hold this share of the true neighbours, with one list to spare."""
     if not len(queries):
         return 1
     true_lists: Ints = ivf.quantizer.assign(neighbours[:, 1:].reshape(-1, ivf.d), 1)
@@ -114,7 +118,7 @@ def _tune_nprobe(ivf: Any, queries: Floats, neighbours: Floats) -> int:
         centroid_scores, true_lists.reshape(len(queries), -1), axis=1
     )
     ranks = (centroid_scores[:, None] >= true_list_scores[..., None]).sum(axis=2)
-    return int(np.quantile(ranks, IVF_RECALL)) + 1
+    return int(np.quantile(ranks, recall)) + 1
 
 
 def _tune_ef_search(

@@ -47,7 +47,7 @@ The second is added for an item that nobody chose, and half of it for one that s
 REPEAT_TARGET_WEIGHT = 0.2
 """A target that the user has had counts less, as the bonus for buying again predicts it. Within a
 basket it counts in full, as it shows what goes together."""
-HISTORY_WEIGHT = 3.0
+HISTORY_WEIGHT = 4.0
 """A basket of repeats alone has no new item to learn from. It draws the user to their earlier
 likes instead, so that they get more of the kinds that they have."""
 COMMON_REORDERS = 0.2
